@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 // unacked is a delivery that the client has yet to settle.

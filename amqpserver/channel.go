@@ -3,9 +3,9 @@ package amqpserver
 import (
 	"time"
 
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/fifo"
-	"github.com/warren/warren/internal/servertest"
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/test/servertest"
 )
 
 // channel is one of a connection's channels.

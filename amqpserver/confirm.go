@@ -3,8 +3,8 @@ package amqpserver
 import (
 	"slices"
 
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 // confirmRun is consecutive publishes on a channel that share one answer. A

@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/amqpmap"
+	"github.com/warren/warren/internal/amqp/amqpmap"
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 // generatedName is as long as RabbitMQ's.

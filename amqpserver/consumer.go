@@ -4,8 +4,8 @@ import (
 	"errors"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 // consumer is a [seam.Receiver] whose credit is the least of three: its own

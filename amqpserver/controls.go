@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/warren/warren/internal/servertest"
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/amqp/wire"
+	"github.com/warren/warren/internal/test/servertest"
 )
 
 func init() {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/warren/warren/internal/amqpmap"
+	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/seam"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/amqp/wire"
 )
 
 // replyCode is one of AMQP's reasons to close a channel or a connection.

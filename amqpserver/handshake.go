@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/amqp/wire"
 )
 
 // serverProperties name RabbitMQ because clients check product and parse version.

@@ -3,8 +3,8 @@ package amqpserver
 import (
 	"sync/atomic"
 
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 // item is something to send: frames, a delivery, or frames and then a message.

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/amqp/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warren/warren/internal/amqpmap"
+	"github.com/warren/warren/internal/amqp/amqpmap"
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 // readProperties gives the incoming message its envelope and its terms.

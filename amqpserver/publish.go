@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 // incoming is the message that a channel is receiving, frame by frame.

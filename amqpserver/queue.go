@@ -7,9 +7,9 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/warren/warren/internal/amqpmap"
+	"github.com/warren/warren/internal/amqp/amqpmap"
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 // withoutLineBreaks is what RabbitMQ makes of a name that is declared, bound or deleted.

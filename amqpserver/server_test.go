@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 func listen(t *testing.T) net.Listener {

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 // transaction is what a channel has put off until tx.commit. As in RabbitMQ, it

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wire"
 )
 
 // writeSize is how many bytes are gathered before they are written.

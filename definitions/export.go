@@ -13,7 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/amqpmap"
+	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/seam"
 )
 

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/warren/warren/internal/amqpmap"
+	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/seam"
 )
 

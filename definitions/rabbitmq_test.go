@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/amqpmap"
+	"github.com/warren/warren/internal/amqp/amqpmap"
 )
 
 // vhost is a throw-away virtual host on a real RabbitMQ.

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/bustest"
+	"github.com/warren/warren/internal/test/bustest"
 )
 
 func plainGet(r *bustest.Rig, ch *amqp.Channel, queue string) (d amqp.Delivery) {

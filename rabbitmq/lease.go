@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/amqpmap"
+	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/seam"
 )
 

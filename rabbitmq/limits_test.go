@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/bustest"
+	"github.com/warren/warren/internal/test/bustest"
 	"github.com/warren/warren/warrentest"
 )
 

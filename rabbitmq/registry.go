@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/warren/warren/internal/amqpmap"
+	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/seam"
 )
 

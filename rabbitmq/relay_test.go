@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/bustest"
+	"github.com/warren/warren/internal/test/bustest"
 )
 
 // relay stands between a bus and its node, so that a test can cut or stall the

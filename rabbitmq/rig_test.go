@@ -10,7 +10,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/bustest"
+	"github.com/warren/warren/internal/test/bustest"
 	"github.com/warren/warren/rabbitmq"
 	"github.com/warren/warren/warrentest"
 )

@@ -21,7 +21,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/amqpserver"
 	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/servertest"
+	"github.com/warren/warren/internal/test/servertest"
 )
 
 const (

@@ -1,9 +1,9 @@
-package difftest
+package diff
 
 import (
 	"maps"
 
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/amqp/wire"
 )
 
 const deadKey = "b"

@@ -9,7 +9,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/disk"
-	"github.com/warren/warren/internal/bustest"
+	"github.com/warren/warren/internal/test/bustest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -15,7 +15,7 @@ import (
 
 func TestShortSoak(t *testing.T) {
 	binary := filepath.Join(t.TempDir(), "warren")
-	out, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "../../cmd/warren").CombinedOutput()
+	out, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "../../../cmd/warren").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 
 	for name, command := range map[string][]string{"memory": {binary}, "disk": {binary, "-data", binary + ".db"}} {

@@ -1,6 +1,6 @@
-package difftest
+package diff
 
-import "github.com/warren/warren/internal/wire"
+import "github.com/warren/warren/internal/amqp/wire"
 
 var (
 	queueArgs = []string{

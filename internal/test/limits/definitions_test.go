@@ -1,4 +1,4 @@
-package limittest
+package limits
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package difftest
+package diff
 
 import (
 	"cmp"
@@ -11,7 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/amqp/wire"
 )
 
 // frame is a method on a channel, with its message if it has one.

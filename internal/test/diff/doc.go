@@ -1,4 +1,4 @@
-// Package difftest runs the same random AMQP programs against warren and the
+// Package diff runs the same random AMQP programs against warren and the
 // RabbitMQ at $RABBITMQ_URL, and compares all that the two send back.
 //
 // A program is drawn step by step while it runs on warren, under a fake clock, so
@@ -10,5 +10,5 @@
 // Programs keep clear of the differences that docs/amqp.md lists, and of outcomes
 // that RabbitMQ leaves to chance. Each such rule is noted where steps are drawn.
 //
-//	go test ./internal/difftest -seeds 1000 -first 5000
-package difftest
+//	go test ./internal/test/diff -seeds 1000 -first 5000
+package diff

@@ -1,4 +1,4 @@
-package difftest
+package diff
 
 import (
 	"fmt"
@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/amqp/wire"
 )
 
 func (p *program) message(id uint16) frame {

@@ -1,4 +1,4 @@
-package difftest
+package diff
 
 import (
 	"log/slog"
@@ -15,8 +15,8 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/amqpserver"
-	"github.com/warren/warren/internal/servertest"
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/amqp/wire"
+	"github.com/warren/warren/internal/test/servertest"
 )
 
 // step is what was sent at once, and all that came of it on warren.

@@ -1,4 +1,4 @@
-package difftest
+package diff
 
 import (
 	"cmp"
@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/amqp/wire"
 )
 
 var methodNames = map[wire.ID]string{

@@ -1,9 +1,9 @@
-package difftest
+package diff
 
 import (
 	"fmt"
 
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/amqp/wire"
 )
 
 // RabbitMQ's queues run side by side, so two of them race if they feed one queue or
