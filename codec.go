@@ -207,3 +207,19 @@ func (h *host) view(queue *string, from seam.Message) Message[any] {
 	}
 	return m
 }
+
+// checkDecodable refuses a consumer of t that could take nothing from a stored
+// queue, which holds only bytes: t is an interface that no registered type
+// implements. An interface with no methods, such as any, always passes, since
+// it also takes the bytes that AMQP clients publish.
+func (h *host) checkDecodable(t reflect.Type) error { //nolint:unused // for Consume, Deliveries and Get
+	if t.Kind() != reflect.Interface || t.NumMethod() == 0 {
+		return nil
+	}
+	for _, registered := range h.types.types {
+		if registered.Implements(t) || reflect.PointerTo(registered).Implements(t) {
+			return nil
+		}
+	}
+	return badArgument("consumer", "its queue is stored, and no registered type implements %v; register each type that it takes with WithType", t)
+}
