@@ -21,7 +21,7 @@ type Exchange struct {
 	Internal, AutoDelete, Transient bool
 
 	// Delayed marks an x-delayed-message exchange, whose Kind is its
-	// x-delayed-type. Whoever reads x-delay sets Terms.Delay.
+	// x-delayed-type. The AMQP server reads x-delay.
 	Delayed bool
 	// A consistent-hash exchange hashes one of these in place of the key. The
 	// property is "message_id", "correlation_id" or "timestamp".
@@ -29,6 +29,9 @@ type Exchange struct {
 
 	Args map[string]any // as declared over AMQP; the broker only keeps them
 }
+
+// DelayQueue is where the AMQP server keeps what x-delayed-message exchanges hold.
+const DelayQueue = "amq.delayed"
 
 // Binding has the fields of warren.Binding.
 type Binding struct {
@@ -61,6 +64,10 @@ type Rules struct {
 	MaxLength, MaxBytes Optional[int64]
 	DeliveryLimit       Optional[int64] // requeues that a message survives; negative: any number
 	Overflow            Overflow
+
+	// ConsumerTimeout is how long an AMQP client may hold a delivery. Only a policy
+	// sets it, and it is not stored. A declaration's is in Queue.Args.
+	ConsumerTimeout Optional[time.Duration]
 }
 
 // Overflow has the values of warren.Overflow, and one more.
@@ -81,12 +88,16 @@ const quorumDeliveryLimit = 20
 // RabbitMQ, the smaller of two numbers wins, and otherwise the declaration.
 func (q *Queue) Effective() Rules {
 	own, policy := q.Rules, q.Policy
+	if q.Name == DelayQueue {
+		policy = Rules{} // a limit meant for every queue must not drop what an exchange holds
+	}
 	r := Rules{
 		MessageTTL:         smaller(own.MessageTTL, policy.MessageTTL),
 		Expires:            smaller(own.Expires, policy.Expires),
 		MaxLength:          smaller(own.MaxLength, policy.MaxLength),
 		MaxBytes:           smaller(own.MaxBytes, policy.MaxBytes),
 		DeliveryLimit:      smaller(own.DeliveryLimit, policy.DeliveryLimit),
+		ConsumerTimeout:    smaller(own.ConsumerTimeout, policy.ConsumerTimeout),
 		DeadLetterExchange: cmp.Or(own.DeadLetterExchange, policy.DeadLetterExchange),
 		DeadLetterKey:      cmp.Or(own.DeadLetterKey, policy.DeadLetterKey),
 		Overflow:           cmp.Or(own.Overflow, policy.Overflow),
