@@ -22,7 +22,7 @@ var _ = struct {
 	WithCodec    func(warren.Codec) warren.Option
 	WithLimits   func(warren.Limits) warren.Option
 	WithHooks    func(warren.Hooks) warren.Option
-	WithType     func(string) warren.Option
+	WithType     func(string, ...string) warren.Option
 	Publish      func(context.Context, warren.Bus, string, string, invoice, ...warren.PublishOption) error
 	NewPublisher func(warren.Bus, string, string, ...warren.PublishOption) *warren.Publisher[invoice]
 	Flags        []func() warren.PublishOption

@@ -6,8 +6,8 @@ import (
 	"maps"
 	"reflect"
 	"strings"
-	"sync"
 
+	"github.com/warren/warren/internal/codec"
 	"github.com/warren/warren/internal/seam"
 )
 
@@ -19,51 +19,29 @@ type Codec interface {
 	Unmarshal(data []byte, v any) error
 }
 
-// typeNames says what Go types are called once they are encoded.
-type typeNames struct {
-	names  map[reflect.Type]string // by the type behind any pointers
-	types  map[string]reflect.Type
-	labels sync.Map // name to *seam.Details, shared by messages that have no others
-}
+// jsonCodec is the default.
+type jsonCodec = codec.JSON
 
-func pointee(t reflect.Type) reflect.Type {
-	for t.Kind() == reflect.Pointer && t.Name() == "" {
-		t = t.Elem()
-	}
-	return t
-}
-
-func (n *typeNames) register(t reflect.Type, name string) error {
-	field := fmt.Sprintf("WithType[%v]", t)
-	if name == "" || t.Kind() == reflect.Interface {
-		return badArgument(field, "it needs a name, and a type that is not an interface")
-	}
-	if other, taken := n.types[name]; taken && pointee(other) != pointee(t) {
-		return badArgument(field, "%q is already the name of %v", name, other)
-	}
-	if other, named := n.names[pointee(t)]; named && other != name {
-		return badArgument(field, "the type is already named %q", other)
-	}
-	if n.names == nil {
-		n.names, n.types = make(map[reflect.Type]string), make(map[string]reflect.Type)
-	}
-	n.names[pointee(t)], n.types[name] = name, t
-	return nil
-}
-
-func (n *typeNames) of(t reflect.Type) string {
-	t = pointee(t)
-	if name, registered := n.names[t]; registered {
-		return name
-	}
-	if t.Name() != "" {
-		return t.Name()
-	}
-	return t.String()
-}
+// headerOrigin goes beside seam.HeaderType on a stored value, and holds its
+// codec.Label.Origin. It is neither set nor heeded on the wire, where each
+// service declares its own types.
+const headerOrigin = "x-warren-origin"
 
 // Encode implements [seam.Host].
 func (h *host) Encode(body any, env *seam.Envelope) ([]byte, *seam.Envelope, error) {
+	return h.encode(body, env, false)
+}
+
+// encodeWithin encodes a body for a stored queue, within Limits.MessageBytes.
+func (h *host) encodeWithin(body any, env *seam.Envelope) ([]byte, *seam.Envelope, error) {
+	data, env, err := h.encode(body, env, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	return data, env, h.checkSize(len(data))
+}
+
+func (h *host) encode(body any, env *seam.Envelope, withOrigin bool) ([]byte, *seam.Envelope, error) {
 	if data, ok := body.([]byte); ok {
 		return data, env, nil
 	}
@@ -71,22 +49,17 @@ func (h *host) Encode(body any, env *seam.Envelope) ([]byte, *seam.Envelope, err
 	if err != nil {
 		return nil, nil, errorf("%w body: this %T cannot be encoded: %w", ErrInvalid, body, err)
 	}
-	return data, h.labelled(env, h.types.of(reflect.TypeOf(body))), nil
+	label := h.types.Label(reflect.TypeOf(body))
+	if !withOrigin {
+		label.Origin = ""
+	}
+	return data, h.labelled(env, label), nil
 }
 
 // marshal returns a panic as an error, since it may run on the broker's own goroutine.
 func (h *host) marshal(body any) (_ []byte, err error) {
 	defer recoverInto(&err)
 	return h.codec.Marshal(body)
-}
-
-// encodeWithin is Encode for a message that is being published.
-func (h *host) encodeWithin(body any, env *seam.Envelope) ([]byte, *seam.Envelope, error) {
-	data, env, err := h.Encode(body, env)
-	if err != nil {
-		return nil, nil, err
-	}
-	return data, env, h.checkSize(len(data))
 }
 
 func (h *host) checkSize(size int) error {
@@ -96,24 +69,42 @@ func (h *host) checkSize(size int) error {
 	return nil
 }
 
-func (h *host) labelled(env *seam.Envelope, name string) *seam.Envelope {
+func (h *host) labelled(env *seam.Envelope, label codec.Label) *seam.Envelope {
 	if env.Details == nil {
-		if label, ok := h.types.labels.Load(name); ok {
+		if details, ok := h.labels.Load(label); ok {
 			shared := *env
-			shared.Details, _ = label.(*seam.Details)
+			shared.Details, _ = details.(*seam.Details)
 			return &shared
 		}
 	}
-	own := env.Fork()
+	own := withoutOrigin(env)
 	own.Details.ContentType = h.codec.ContentType()
-	own.Details.Headers = map[string]any{}
-	maps.Copy(own.Details.Headers, env.Read().Headers)
-	own.Details.Headers[seam.HeaderType] = name
+	own.Details.Headers[seam.HeaderType] = label.Name
+	if label.Origin != "" {
+		own.Details.Headers[headerOrigin] = label.Origin
+	}
 	if env.Details == nil {
-		label := *own.Details
-		h.types.labels.Store(name, &label)
+		details := *own.Details
+		h.labels.Store(label, &details)
 	}
 	return own
+}
+
+// withoutOrigin returns a copy of env whose headers may be changed.
+func withoutOrigin(env *seam.Envelope) *seam.Envelope {
+	own := env.Fork()
+	own.Details.Headers = map[string]any{}
+	maps.Copy(own.Details.Headers, env.Read().Headers)
+	delete(own.Details.Headers, headerOrigin)
+	return own
+}
+
+func (h *host) labelOf(env *seam.Envelope) codec.Label {
+	label := codec.Label{Name: typeName(env)}
+	if h.broker != nil {
+		label.Origin, _ = env.Read().Headers[headerOrigin].(string)
+	}
+	return label
 }
 
 // fill makes m the message from, by the type rules.
@@ -138,11 +129,11 @@ func convert[T any](h *host, body any, env *seam.Envelope, shared bool) (result 
 	case isBytes && want == stringType && typeName(env) == "" && strings.HasPrefix(env.Read().ContentType, "text/"):
 		body = string(data)
 	case isBytes:
-		if body, err = h.decode(data, env, want); err != nil || body == nil {
+		if body, env, err = h.decode(data, env, want); err != nil || body == nil {
 			return result, env, err
 		}
 	case want == bytesType:
-		if body, env, err = h.Encode(body, env); err != nil {
+		if body, env, err = h.encode(body, env, true); err != nil {
 			return result, nil, fmt.Errorf("%w: the consumer takes []byte: %w", ErrType, err)
 		}
 	}
@@ -157,9 +148,9 @@ var bytesType, stringType = reflect.TypeFor[[]byte](), reflect.TypeFor[string]()
 
 // wantsBytes reports whether bytes go to a consumer of want as they are. A
 // consumer of any asks for no form, so it gets them unless they claim one.
-func wantsBytes(want reflect.Type, env *seam.Envelope, codec Codec) bool {
+func wantsBytes(want reflect.Type, env *seam.Envelope, format Codec) bool {
 	return want == bytesType ||
-		want.Kind() == reflect.Interface && want.NumMethod() == 0 && typeName(env) == "" && env.Read().ContentType != codec.ContentType()
+		want.Kind() == reflect.Interface && want.NumMethod() == 0 && typeName(env) == "" && env.Read().ContentType != format.ContentType()
 }
 
 func typeName(env *seam.Envelope) string {
@@ -167,26 +158,17 @@ func typeName(env *seam.Envelope) string {
 	return name
 }
 
-func (h *host) decode(data []byte, env *seam.Envelope, want reflect.Type) (any, error) {
-	switch name := typeName(env); {
-	case name == "":
-	case want.Kind() == reflect.Interface:
-		registered, ok := h.types.types[name]
-		if !ok {
-			return nil, fmt.Errorf("%w: it is an encoded %q and the consumer takes %v, an interface; register its type with WithType", ErrType, name, want)
-		}
-		if pointer := reflect.PointerTo(registered); !registered.Implements(want) && pointer.Implements(want) {
-			registered = pointer
-		}
-		want = registered
-	case name != h.types.of(want):
-		return nil, fmt.Errorf("%w: it is an encoded %q and the consumer takes %v, whose name is %q; consume it as that type, or give both one name with WithType", ErrType, name, want, h.types.of(want))
+// decode leaves the origin out of the envelope that it returns: it describes the
+// bytes, and a handler that passes its headers on sends other bytes.
+func (h *host) decode(data []byte, env *seam.Envelope, want reflect.Type) (any, *seam.Envelope, error) {
+	body, err := h.types.Decode(h.codec, data, h.labelOf(env), want)
+	if err != nil {
+		return nil, env, fmt.Errorf("%w: %w", ErrType, err)
 	}
-	into := reflect.New(want)
-	if err := h.codec.Unmarshal(data, into.Interface()); err != nil {
-		return nil, fmt.Errorf("%w: its bytes do not decode as %v (%w); consume it as []byte to see them", ErrType, want, err)
+	if _, ok := env.Read().Headers[headerOrigin]; ok {
+		env = withoutOrigin(env)
 	}
-	return into.Elem().Interface(), nil
+	return body, env, nil
 }
 
 // detached returns m with a body that no cell or handler can change.
@@ -202,7 +184,7 @@ func detached(m seam.Message) seam.Message {
 func (h *host) view(queue *string, from seam.Message) Message[any] {
 	var m Message[any]
 	_, isBytes := from.Body.([]byte)
-	if _, registered := h.types.types[typeName(from.Envelope)]; isBytes && !registered || m.fill(h, queue, &from) != nil {
+	if isBytes && !h.types.Knows(h.labelOf(from.Envelope)) || m.fill(h, queue, &from) != nil {
 		m = Message[any]{from.Body, describe(queue, &from)}
 	}
 	return m
@@ -213,13 +195,8 @@ func (h *host) view(queue *string, from seam.Message) Message[any] {
 // implements. An interface with no methods, such as any, always passes, since
 // it also takes the bytes that AMQP clients publish.
 func (h *host) checkDecodable(t reflect.Type) error { //nolint:unused // for Consume, Deliveries and Get
-	if t.Kind() != reflect.Interface || t.NumMethod() == 0 {
+	if t.Kind() != reflect.Interface || t.NumMethod() == 0 || h.types.Implements(t) {
 		return nil
-	}
-	for _, registered := range h.types.types {
-		if registered.Implements(t) || reflect.PointerTo(registered).Implements(t) {
-			return nil
-		}
 	}
 	return badArgument("consumer", "its queue is stored, and no registered type implements %v; register each type that it takes with WithType", t)
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"log/slog"
 	"reflect"
+	"sync"
 
+	"github.com/warren/warren/internal/codec"
 	"github.com/warren/warren/internal/seam"
 )
 
@@ -16,7 +18,8 @@ type settings struct {
 	logger     *slog.Logger
 	codec      Codec
 	limits     Limits
-	types      typeNames
+	types      codec.Types
+	labels     sync.Map // codec.Label to *seam.Details, shared by messages that have no others
 	hooks      []Hooks
 	extensions []seam.Extension
 }
@@ -88,6 +91,15 @@ func WithHooks(hooks Hooks) Option {
 
 // WithType gives T the name that travels with its encoded values, in place of
 // its bare Go name, and lets an interface consumer get them back as a T.
-func WithType[T any](name string) Option {
-	return Option{func(s *settings) error { return s.types.register(reflect.TypeFor[T](), name) }}
+//
+// Messages that bear a former name are decoded as a T too. So are those that were
+// stored under T's Go name before it was given one.
+func WithType[T any](name string, former ...string) Option {
+	return Option{func(s *settings) error {
+		t := reflect.TypeFor[T]()
+		if err := s.types.Register(t, name, former...); err != nil {
+			return badArgument("WithType["+t.String()+"]", "%v", err)
+		}
+		return nil
+	}}
 }

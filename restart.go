@@ -1,6 +1,6 @@
 package warren
 
-// restart drops what a store would not have kept.
+// restart drops what a store would not have kept, and encodes what it would.
 func (b *Broker) restart() {
 	_ = b.changeTopology(func(c *change) error {
 		c.keepUnbound = true // the store never had the bindings that go
@@ -15,7 +15,8 @@ func (b *Broker) restart() {
 				c.removeQueue(q, queueError(q.name, ErrNotFound))
 				continue
 			}
-			for _, t := range q.find(q.isTransient) {
+			q.encodeBodies()
+			for _, t := range q.find(q.isLostInRestart) {
 				e := q.extract(t.spot)
 				q.discard(&e.content, "lost in a restart")
 			}
@@ -27,6 +28,28 @@ func (b *Broker) restart() {
 		}
 		return nil
 	})
+}
+
+// encodeBodies replaces each Go value that a store would have taken by its bytes.
+func (q *queue) encodeBodies() {
+	q.each(func(at spot, c *content) {
+		data, env, err := q.broker.host.encodeWithin(plain(c.body), c.env)
+		if err != nil || env == c.env {
+			return
+		}
+		c.releaseBody()
+		c.body, c.env = data, env
+		c.ticketed().size = len(data)
+		if at.place != outgoing { // a Go value weighed nothing
+			q.weigh(&entry{due: at.due}, at.place, -1)
+			q.weigh(&entry{due: at.due, content: *c}, at.place, 1)
+		}
+	})
+}
+
+func (q *queue) isLostInRestart(c *content) bool {
+	_, encoded := plain(c.body).([]byte)
+	return !encoded || q.isTransient(c)
 }
 
 // find returns tickets for the waiting entries and dead letters that match.

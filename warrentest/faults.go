@@ -3,7 +3,11 @@ package warrentest
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/internal/seam"
 )
 
 // Each fault first takes in what clients have already sent, so that it falls
@@ -20,9 +24,32 @@ func (b *Broker) DropConnections() {
 // Restart restarts the broker in place, at the same URL. Connections are cut,
 // and only what is durable survives: what package disk would have kept. Go
 // consumers of the queues that remain go on.
+//
+// Go values that wait in those queues are encoded, as they would be on disk. One
+// that the disk would have refused fails the test.
 func (b *Broker) Restart() {
+	b.t.Helper()
 	defer b.Down()()
+	for _, definition := range b.Topology() {
+		if q, ok := definition.(warren.Queue); ok && !q.Transient {
+			b.requireStorable(q.Name)
+		}
+	}
 	b.engine.Restart()
+}
+
+func (b *Broker) requireStorable(queue string) {
+	b.t.Helper()
+	waiting, _ := b.Broker.Peek(queue, math.MaxInt) // it may have expired
+	for _, m := range waiting {
+		data, _, err := b.engine.Encode(m.Body, &seam.Envelope{})
+		if err == nil && len(data) > b.engine.MaxMessageBytes() {
+			err = warren.ErrTooLarge
+		}
+		if err != nil {
+			b.fatalf("Restart: queue %q holds a %T that could not have been stored: %v", queue, m.Body, err)
+		}
+	}
 }
 
 // Down drops connections and refuses new ones until up is called. Queues and

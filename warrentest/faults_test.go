@@ -263,3 +263,38 @@ func inventory(t *testing.T, b *warren.Broker, c client) (lines []string) {
 	}
 	return lines
 }
+
+func TestRestartEncodesAsTheDiskDoes(t *testing.T) {
+	type draft struct {
+		Title string
+		Cache string `json:"-"`
+	}
+	inBubble(t, func(t *testing.T, b fixture) {
+		const size = int64(len(`{"Title":"a"}`))
+		declare(t, b, warren.Queue{Name: "jobs", MaxBytes: 2 * size})
+		publish(t, b, "", "jobs", draft{"a", "not stored"})
+		publish(t, b, "", "jobs", draft{"b", "not stored"}, warren.Delay(time.Second))
+		b.Restart()
+		b.Restart()
+		assert.Equal(t, draft{Title: "a"}, warrentest.Receive[draft](b.Broker, "jobs").Body)
+		assert.Equal(t, draft{Title: "b"}, warrentest.Receive[draft](b.Broker, "jobs").Body)
+
+		// They gave back as many bytes as they took.
+		publish(t, b, "", "jobs", make([]byte, 2*size))
+		require.ErrorIs(t, warren.Publish(t.Context(), b, "", "jobs", []byte{0}), warren.ErrFull)
+	})
+}
+
+func TestRestartFailsTheTestForABodyThatTheDiskWouldRefuse(t *testing.T) {
+	for cause, body := range map[string]any{"chan int": make(chan int), warren.ErrTooLarge.Error(): make([]int, 100)} {
+		log, failed := watch(t, func(t testing.TB) {
+			b := warrentest.New(t, warren.WithLimits(warren.Limits{MessageBytes: 100}))
+			declare(t, b, warren.Queue{Name: "jobs"})
+			publish(t, b, "", "jobs", body)
+			b.Restart()
+		})
+		assert.True(t, failed)
+		assert.Contains(t, log, `Restart: queue "jobs"`)
+		assert.Contains(t, log, cause)
+	}
+}
