@@ -27,6 +27,10 @@ func (q *queue) nextDeadline() int64 {
 
 // arm brings the alarm forward if it has to.
 func (q *queue) arm() {
+	if q.broker.clock.canStep && !q.held.watched && q.gone == nil && q.held.followWall() {
+		q.held.watched = true
+		q.broker.watchWallClock(q)
+	}
 	next := q.nextDeadline()
 	if next >= q.alarm.at || q.gone != nil || !q.broker.started.Load() {
 		return
@@ -45,7 +49,8 @@ func (q *queue) ring() {
 		defer b.tasks.leave()
 		b.host.busy.add(1)
 		defer b.host.busy.add(-1)
-		q.runDeadlines(b.clock.now())
+		now, _ := b.clock.read()
+		q.runDeadlines(now)
 	}
 }
 
@@ -57,6 +62,7 @@ func (q *queue) runDeadlines(now int64) {
 		q.lock()
 		// Publishers that saw the old alarm must get in before it moves.
 		q.absorb(true)
+		q.followWallClock()
 		if more = q.gone == nil && q.runSomeDeadlines(now, &c); !more {
 			q.alarm.stop()
 		}
@@ -92,7 +98,7 @@ func (q *queue) catchUp() {
 	at := q.alarm.at
 	q.mu.Unlock()
 	if at != wheel.Never {
-		if now := q.broker.clock.now(); at <= now {
+		if now, _ := q.broker.clock.read(); at <= now {
 			q.runDeadlines(now)
 		}
 	}
@@ -121,7 +127,7 @@ func (q *queue) pendingDeadline() pendingDeadline {
 // runOverdue does what is due in all queues, in order of time across them, after
 // the clock has jumped. It then sets every alarm afresh.
 func (b *Broker) runOverdue() {
-	now := b.clock.now()
+	now, _ := b.clock.read()
 	var overdue []pendingDeadline // the soonest last
 	for q := range b.queues.all {
 		if d := q.pendingDeadline(); d.at <= now {

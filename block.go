@@ -4,14 +4,12 @@ import (
 	"container/list"
 	"context"
 	"fmt"
-	"sync"
 )
 
 // blockedPublish waits at a full Block queue, which admits it in its turn.
 type blockedPublish struct {
 	admission
-	since   int64         // when it would have been ready, had there been room
-	from    string        // the queue whose handler this is, if it is one
+	wait    *wait         // nil unless the publisher is a handler
 	element *list.Element // nil once it has its answer
 	answer  chan error
 }
@@ -19,11 +17,7 @@ type blockedPublish struct {
 func (q *queue) admitBlocked() {
 	for q.blocked.Len() > 0 {
 		p, _ := q.blocked.Front().Value.(*blockedPublish)
-		a := p.admission
-		if a.expires > 0 { // its TTL has not begun
-			a.expires = later(a.expires, max(0, q.broker.clock.now()-p.since))
-		}
-		err := q.admit(a)
+		err := q.admit(p.admission)
 		if err == (mustWait{}) {
 			return
 		}
@@ -40,8 +34,9 @@ func (q *queue) refuseBlocked(why error) {
 }
 
 func (q *queue) answer(p *blockedPublish, err error) {
-	if q.blocked.Remove(p.element); p.from != "" {
-		q.broker.waits.end(p.from, q.name)
+	q.blocked.Remove(p.element)
+	if p.wait != nil {
+		q.broker.waits.end(p.wait)
 	}
 	p.element, q.stirred = nil, true
 	q.reconsider()
@@ -54,18 +49,22 @@ func (q *queue) waitToAdmit(ctx context.Context, a admission) error {
 		a.contentKey = q.broker.journal.next()
 	}
 	handler := q.broker.host.handlerOf(ctx)
-	p := &blockedPublish{admission: a, since: max(a.due, q.broker.clock.now()), answer: make(chan error, 1)}
+	p := &blockedPublish{admission: a, answer: make(chan error, 1)}
 	if err := q.open(); err != nil {
 		return err
+	}
+	if q.draining && handler == nil {
+		q.unlock()
+		return errShuttingDown
 	}
 	p.element = q.blocked.PushBack(p)
 	q.reconsider()
 	q.dispatch()
 	if q.admitBlocked(); p.element != nil && handler != nil {
-		if from := handler.consumer.queue; q.broker.waits.begin(from, q.name) {
-			p.from = from
+		if w := (&wait{by: handler, on: []workforce{q.workforce()}}); q.broker.waits.begin(w) {
+			p.wait = w
 		} else {
-			q.answer(p, q.full("a handler of %q would wait for room that only its own return can make", from))
+			q.answer(p, q.full("a handler of %q would wait for room that only its own return can make", handler.queue()))
 		}
 	}
 	q.unlock()
@@ -82,51 +81,4 @@ func (q *queue) waitToAdmit(ctx context.Context, a admission) error {
 	}
 	q.unlock()
 	return <-p.answer
-}
-
-// waitGraph records which queues have a handler that waits for room in which.
-type waitGraph struct {
-	mu    sync.Mutex
-	edges map[string]map[string]int
-}
-
-// begin adds a wait, unless it would close a cycle.
-func (g *waitGraph) begin(from, to string) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.reaches(to, from, map[string]bool{}) {
-		return false
-	}
-	if g.edges == nil {
-		g.edges = make(map[string]map[string]int)
-	}
-	if g.edges[from] == nil {
-		g.edges[from] = make(map[string]int)
-	}
-	g.edges[from][to]++
-	return true
-}
-
-func (g *waitGraph) reaches(from, goal string, seen map[string]bool) bool {
-	if from == goal {
-		return true
-	}
-	seen[from] = true
-	for next := range g.edges[from] {
-		if !seen[next] && g.reaches(next, goal, seen) {
-			return true
-		}
-	}
-	return false
-}
-
-func (g *waitGraph) end(from, to string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.edges[from][to]--; g.edges[from][to] == 0 {
-		delete(g.edges[from], to)
-	}
-	if len(g.edges[from]) == 0 {
-		delete(g.edges, from)
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"hash/maphash"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -15,7 +16,7 @@ import (
 // consumers runs no goroutine.
 type Broker struct {
 	host    host
-	clock   clock
+	clock   *clock   // the host's
 	journal *journal // nil in memory
 	started atomic.Bool
 
@@ -37,6 +38,8 @@ type Broker struct {
 	replies  replyAddresses
 	waits    waitGraph
 	tasks    tasks
+
+	wallWatch wallWatch
 }
 
 // New returns a broker that keeps everything in memory. The default exchange
@@ -50,7 +53,7 @@ func New(opts ...Option) *Broker {
 
 func newBroker(opts []Option) *Broker {
 	b := new(Broker)
-	b.clock.begin()
+	b.clock = &b.host.clock
 	b.routes.seed = maphash.MakeSeed()
 	b.host.begin(opts)
 	b.host.broker, b.host.transport = b, localTransport{b}
@@ -82,7 +85,8 @@ func (b *Broker) Delete(ctx context.Context, defs ...Definition) error {
 
 // Update changes a queue's TTL, expiry, limits and dead-letter route and keeps
 // its messages, whose deadlines stay as they are. Its other fields must be as
-// they were declared.
+// they were declared. A field that is as [Broker.Topology] shows it stays as it
+// was declared, so what a policy added remains the policy's.
 func (b *Broker) Update(ctx context.Context, q Queue) error {
 	if err := q.checkRules(); err != nil {
 		return queueError(q.Name, err)
@@ -92,10 +96,10 @@ func (b *Broker) Update(ctx context.Context, q Queue) error {
 		if target == nil {
 			return queueError(q.Name, errUndeclared)
 		}
-		spec := target.spec
-		spec.Rules = q.spec().Rules
-		spec.Rules.DeliveryLimit = target.spec.Rules.DeliveryLimit
-		if err := queueConflict(spec, q.spec()); err != nil {
+		spec, want := target.spec, q.spec()
+		spec.Rules = q.rulesOver(target.spec)
+		want.Rules = spec.Rules
+		if err := queueConflict(spec, want); err != nil {
 			return err
 		}
 		c.reconfigure(target, spec)
@@ -135,7 +139,7 @@ func (b *Broker) pause(ctx context.Context, queue string, paused bool) error {
 }
 
 // Topology lists what is declared, built-in exchanges aside: exchanges, queues
-// and then bindings, each by name. Subscribers' private queues are among them.
+// and then bindings, each by name. Subscribers' private queues are left out.
 func (b *Broker) Topology() []Definition {
 	t := b.definitions()
 	defs := make([]Definition, 0, len(t.Exchanges)+len(t.Queues)+len(t.Bindings))
@@ -143,9 +147,14 @@ func (b *Broker) Topology() []Definition {
 		defs = append(defs, publicExchange(x))
 	}
 	for _, q := range t.Queues {
-		defs = append(defs, publicQueue(q))
+		if !strings.HasPrefix(q.Name, seam.PrivatePrefix) {
+			defs = append(defs, publicQueue(q))
+		}
 	}
 	for _, bound := range t.Bindings {
+		if strings.HasPrefix(bound.Queue, seam.PrivatePrefix) {
+			continue
+		}
 		bound.Args, _ = seam.CopyValue(bound.Args).(map[string]any)
 		defs = append(defs, Binding(bound))
 	}
@@ -235,7 +244,11 @@ func (b *Broker) close() (lost map[string]int, err error) {
 	b.topology.Unlock()
 	b.replies.close()
 	c.run()
+	b.wallWatch.stop()
 	b.tasks.close()
+	if b.host.logging.Load() == 0 {
+		b.tasks.running.Wait()
+	}
 	if b.journal != nil {
 		err = b.journal.close()
 	}

@@ -1,6 +1,7 @@
 package warren_test
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/definitions"
 	"github.com/warren/warren/disk"
 )
 
@@ -305,5 +307,55 @@ func TestAutoDeleteQueueLogsWhatItLoses(t *testing.T) {
 		}
 		assert.Equal(r, 1, r.logged("lost messages"))
 		assert.Equal(r, 1, r.logged("WARN", "lost messages", "queue=q", "count=2"))
+	})
+}
+
+func TestUpdateOfALoadedQueueKeepsWhatAQueueCannotSay(t *testing.T) {
+	load := func(r *rig, arguments, policy string) warren.Queue {
+		r.ok(errOf(definitions.Load(r.ctx, r.Broker, strings.NewReader(`{
+			"queues": [{"name": "q", "durable": true, "arguments": {`+arguments+`}}],
+			"policies": [{"name": "p", "pattern": "^q$", "definition": {`+cmp.Or(policy, `"queue-version": 2`)+`}}]}`))))
+		q, _ := r.Topology()[0].(warren.Queue)
+		return q
+	}
+	for _, arguments := range []string{`"x-max-length": 100, "x-overflow": "reject-publish"`, ``} {
+		onBoth(t, func(r *rig) {
+			load(r, arguments, "")
+			r.ok(r.Update(r.ctx, warren.Queue{Name: "q", MaxLength: 1}))
+			r.declare(warren.Queue{Name: "q", MaxLength: 1})
+			r.send("q", "a")
+			r.fails(r.try("q", "b"), warren.ErrFull)
+		})
+	}
+	onBoth(t, func(r *rig) {
+		q := load(r, `"x-max-length": 0, "x-overflow": "reject-publish-dlx", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "z"`, "")
+		r.declare(warren.Queue{Name: "z"})
+		q.MessageTTL = time.Hour
+		r.ok(r.Update(r.ctx, q))
+		r.fails(r.try("q", "a"), warren.ErrFull)
+		r.yields("z", "a")
+	})
+	onBoth(t, func(r *rig) {
+		q := load(r, "", `"message-ttl": 1000, "max-length": 5, "overflow": "reject-publish", "dead-letter-exchange": "x"`)
+		q.Expires = time.Hour
+		r.ok(r.Update(r.ctx, q))
+		assert.Equal(r, warren.Queue{Name: "q", Expires: time.Hour, LikeRabbitMQ: true}, load(r, `"x-expires": 3600000`, ""))
+	})
+}
+
+func TestConflictNamesTheCallThatKeepsTheBacklog(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.fails(r.Declare(r.ctx, warren.Queue{Name: "q", MessageTTL: time.Hour}), warren.ErrConflict, "Update")
+		err := r.Declare(r.ctx, warren.Queue{Name: "q", MaxPriority: 1})
+		r.fails(err, warren.ErrConflict, "cannot change")
+		assert.NotContains(r, err.Error(), "delete")
+	})
+}
+
+func TestTopologyLeavesOutSubscribers(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.ok(errOf(warren.Subscribe(r.ctx, r, "amq.topic", "#", returning(nil))))
+		assert.Empty(r, r.Topology())
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -35,6 +34,7 @@ type host struct {
 	transport seam.Transport
 	broker    *Broker // nil if the transport is remote
 	badOption error
+	clock     clock
 
 	stage  atomic.Int32
 	closed chan struct{}
@@ -48,8 +48,11 @@ type host struct {
 	mu        sync.Mutex
 	consumers compact.Set[*Consumer]
 	onClose   []func()
-	closing   sync.Once
-	ending    ending
+	draining  sync.Once
+	ending    ending // set before closed is
+
+	logging atomic.Int64 // goroutines in the user's logger
+	repeats repeats
 }
 
 const (
@@ -74,6 +77,7 @@ func hostOf(bus Bus) (*host, error) {
 
 func (h *host) begin(opts []Option) {
 	h.closed = make(chan struct{})
+	h.clock.begin()
 	h.badOption = h.configure(opts)
 	intercepted := slices.ContainsFunc(h.hooks, func(k Hooks) bool { return k.Publish != nil }) ||
 		slices.ContainsFunc(h.extensions, func(x seam.Extension) bool { return x.Fault != nil || x.Published != nil })
@@ -91,9 +95,6 @@ func (h *host) opened(bus Bus) {
 	}
 }
 
-// Logger implements [seam.Host].
-func (h *host) Logger() *slog.Logger { return cmp.Or(h.logger, slog.Default()) }
-
 // MaxMessageBytes implements [seam.Host].
 func (h *host) MaxMessageBytes() int { return h.limits.MessageBytes }
 
@@ -104,11 +105,13 @@ func (h *host) usable() error {
 	return h.badOption
 }
 
+var errShuttingDown = errorf("%w: it is shutting down, and takes publishes only with the context of a running handler", ErrClosed)
+
 // accepts says whether a publish with ctx may go on. Replies always may, since
 // somebody is waiting for them.
 func (h *host) accepts(ctx context.Context, env *seam.Envelope) error {
 	if h.stage.Load() == draining && h.handlerOf(ctx) == nil && !isReply(env) {
-		return errorf("%w: it is shutting down, and takes publishes only with a handler's context", ErrClosed)
+		return errShuttingDown
 	}
 	return cmp.Or(h.usable(), ctx.Err())
 }
@@ -130,12 +133,13 @@ func (h *host) delete(ctx context.Context, defs []Definition) error {
 }
 
 func (h *host) shutdown(ctx context.Context) error {
-	if h.stage.CompareAndSwap(running, draining) {
-		h.direct.Store(false)
-		h.transport.Drain()
-	} else if h.stage.Load() == stopped {
+	if !h.stage.CompareAndSwap(running, draining) && h.stage.Load() == stopped {
 		return h.usable()
 	}
+	h.draining.Do(func() { // a second Shutdown must not see quiet before this is done
+		h.direct.Store(false)
+		h.transport.Drain()
+	})
 	defer h.standAside(ctx)()
 	err := h.awaitQuiet(ctx)
 	end, _ := h.end(true)
@@ -178,38 +182,44 @@ func (h *host) close() error {
 	return end.err
 }
 
-// end closes the bus, and reports whether this call was the one that did.
+// end closes the bus, and reports whether this call was the one that did. The
+// user's logger may call it, so while that runs it waits for no goroutine.
 func (h *host) end(graceful bool) (_ ending, first bool) {
-	h.closing.Do(func() {
-		first = true
-		h.mu.Lock()
-		h.stage.Store(stopped)
-		consumers := slices.Clone(h.consumers.Members())
-		h.mu.Unlock()
-		h.direct.Store(false)
-		for _, c := range consumers {
-			c.noteEnd(queueError(c.queue, ErrClosed))
+	h.mu.Lock()
+	first = h.stage.Swap(stopped) != stopped
+	consumers := slices.Clone(h.consumers.Members())
+	h.mu.Unlock()
+	if !first {
+		if !graceful && h.logging.Load() > 0 {
+			return ending{}, false
 		}
-		lost, err := h.transport.Close()
-		for _, c := range consumers {
-			c.cancel()
-			// A handler that waits for the shutdown has not failed its message.
-			if lost[c.queue] > 0 && graceful {
-				if lost[c.queue] -= c.standingAside(); lost[c.queue] <= 0 {
-					delete(lost, c.queue)
-				}
+		<-h.closed
+		return h.ending, false
+	}
+	h.direct.Store(false)
+	for _, c := range consumers {
+		c.noteEnd(queueError(c.queue, ErrClosed))
+	}
+	lost, err := h.transport.Close()
+	for _, c := range consumers {
+		c.cancel()
+		// A handler that waits for the shutdown has not failed its message.
+		if lost[c.queue] > 0 && graceful {
+			if lost[c.queue] -= c.standingAside(); lost[c.queue] <= 0 {
+				delete(lost, c.queue)
 			}
 		}
-		h.ending = ending{graceful, lost, err}
-		close(h.closed)
+	}
+	h.ending = ending{graceful, lost, err}
+	close(h.closed)
+	if h.logging.Load() == 0 {
 		for _, c := range consumers {
 			c.awaitSleepers()
 		}
-	})
-	if first {
-		for _, closed := range h.onClose {
-			closed()
-		}
 	}
-	return h.ending, first
+	h.flushCounts()
+	for _, closed := range h.onClose {
+		closed()
+	}
+	return h.ending, true
 }

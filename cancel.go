@@ -24,7 +24,7 @@ func (b *Broker) Cancel(ctx context.Context, queue, id string) (bool, error) {
 func (q *queue) cancel(id, how string) (found bool) {
 	for t := q.ids.first.Get(id); t != nil; {
 		next := t.sameID.next
-		if t.place != away {
+		if t.place.isInQueue() {
 			e := q.extract(t.spot)
 			q.discard(&e.content, how)
 			found = true
@@ -32,6 +32,19 @@ func (q *queue) cancel(id, how string) (found bool) {
 		t = next
 	}
 	return found
+}
+
+// supersede marks the messages in flight with that ID as replaced. Their handlers
+// go on, but neither a failure nor a restart brings them back over their successor.
+func (q *queue) supersede(id string) {
+	for t := q.ids.first.Get(id); t != nil; t = t.sameID.next {
+		if t.place == inFlight && !t.superseded {
+			t.superseded = true
+			if q.stored {
+				q.unstore(&content{ticket: t})
+			}
+		}
+	}
 }
 
 // idIndex finds a queue's entries by ID. Many programs give every message an ID
@@ -73,6 +86,7 @@ func (q *queue) buildIndex() {
 		q.ids.returned(l)
 		if l.out && l.env.ID != "" {
 			q.ids.add(&l.content)
+			l.moveTo(inFlight)
 		}
 	}
 }
@@ -114,6 +128,15 @@ func (x *idIndex) remove(c *content) {
 	t.indexed, t.sameID = false, links[ticket]{}
 }
 
+// holds reports whether a message with that ID waits or, with inFlightToo, is in flight.
+func (x *idIndex) holds(id string, inFlightToo bool) bool {
+	t := x.first.Get(id)
+	for t != nil && t.place == inFlight && !inFlightToo {
+		t = t.sameID.next
+	}
+	return t != nil
+}
+
 // replaced is the room that cancelling an ID would free.
 type replaced struct {
 	count int
@@ -122,7 +145,7 @@ type replaced struct {
 
 func (x *idIndex) waiting(id string) (freed replaced) {
 	for t := x.first.Get(id); t != nil; t = t.sameID.next {
-		if t.place != away && t.place != outgoing {
+		if t.place.isInQueue() && t.place != outgoing {
 			freed.count++
 			freed.add(t.place, t.due, 1, t.size)
 		}

@@ -71,9 +71,10 @@ func TestReplaceTakesAllThatWait(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		d := r.waitInEveryWay()
 		r.send("q", "new", warren.ID("id"), warren.Replace())
-		r.ok(d.Requeue())
+		r.ok(d.Ack())
 		r.pass(time.Hour)
-		r.yields("q", "in flight", "other", "new")
+		r.yields("q", "other", "new")
+		assert.EqualValues(r, 4, r.stats("q").Removed)
 	})
 }
 
@@ -170,4 +171,91 @@ func TestDelayedReplacementKeepsToMaxBytes(t *testing.T) {
 		r.ok(warren.Publish(r.ctx, r, "", "q", make([]byte, 6), warren.ID("id"), warren.Replace(), warren.Delay(time.Hour)))
 		r.ok(warren.Publish(r.ctx, r, "", "q", make([]byte, 6), warren.ID("id"), warren.Replace(), warren.Delay(time.Minute)))
 	})
+}
+
+func TestReplacedMessageDoesNotComeBackOverItsSuccessor(t *testing.T) {
+	for name, result := range map[string]error{"a failure": errBoom, "a snooze": warren.Snooze(time.Second)} {
+		for _, waits := range [][]time.Duration{{time.Second}, {0}, {}} {
+			t.Run(name, func(t *testing.T) {
+				onBoth(t, func(r *rig) {
+					r.withDLQ(warren.Queue{Name: "q"})
+					r.consume("q", func(_ context.Context, m warren.Message[string]) error {
+						time.Sleep(2 * time.Second)
+						if m.Body == "draft" {
+							return result
+						}
+						return nil
+					}, warren.Retry(waits...))
+					r.send("q", "draft", warren.ID("id"), warren.Group("g"))
+					r.pass(time.Second)
+					r.send("q", "corrected", warren.ID("id"), warren.Group("g"), warren.Replace())
+					r.pass(time.Hour)
+					r.saw("draft@0s", "corrected@2s")
+					assert.Equal(r, warren.QueueStats{Consumers: 1, Enqueued: 2, Acked: 1, Removed: 1}, r.stats("q"))
+				})
+			})
+		}
+	}
+}
+
+func TestReplacedDeliveryIsNotRequeuedButMayBeRejected(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q", DeadLetter: warren.Route{Key: "dlq"}})
+		r.send("q", "requeued", warren.ID("id"))
+		r.send("q", "rejected", warren.ID("id"))
+		requeued, rejected := r.get("q", "requeued"), r.get("q", "rejected")
+		r.send("q", "new", warren.ID("id"), warren.Replace())
+		r.ok(requeued.Requeue())
+		r.ok(rejected.Reject())
+		if r.stored() {
+			r.ok(r.Shutdown(r.ctx))
+			r.open()
+		}
+		r.declare(warren.Queue{Name: "dlq"})
+		r.yields("q", "new")
+		r.yields("dlq", "rejected")
+	})
+}
+
+func TestReplacedMessageDoesNotComeBackAfterARestart(t *testing.T) {
+	onDisk(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.send("q", "draft", warren.ID("id"))
+		r.get("q", "draft")
+		r.send("q", "corrected", warren.ID("id"), warren.Replace())
+		r.restart(0)
+		r.yields("q", "corrected")
+	})
+}
+
+func TestJobSchedulesItsNextRunWithKeepFirst(t *testing.T) {
+	for name, next := range map[string]func() warren.PublishOption{
+		"Delay": func() warren.PublishOption { return warren.Delay(day) },
+		"At":    func() warren.PublishOption { return warren.At(time.Now().Add(day)) },
+		"a time that passed during the run": func() warren.PublishOption {
+			defer time.Sleep(day)
+			return warren.At(time.Now().Add(time.Hour))
+		},
+		"a delay that is used up": func() warren.PublishOption {
+			time.Sleep(day)
+			return warren.Delay(-time.Hour)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, func(r *rig) {
+				r.declare(warren.Queue{Name: "q"})
+				r.send("q", "run", warren.ID("nightly"))
+				r.consume("q", func(ctx context.Context, _ warren.Message[string]) error {
+					when := next()
+					err := warren.Publish(ctx, r, "", "q", "run", warren.ID("nightly"), warren.KeepFirst(), when)
+					if err == nil {
+						assert.ErrorIs(r, r.try("q", "again", warren.ID("nightly"), warren.KeepFirst(), when), warren.ErrDuplicate)
+					}
+					return err
+				})
+				r.pass(9*day + time.Hour)
+				assert.Len(r, r.seen(), 10)
+			})
+		})
+	}
 }

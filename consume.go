@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"reflect"
 	"slices"
 	"time"
 
@@ -40,8 +41,11 @@ func consume[T any](ctx context.Context, bus Bus, spec seam.ConsumeSpec, handler
 	if err = cmp.Or(err, checkHandler(spec.Queue, handler == nil)); err != nil {
 		return nil, err
 	}
+	if err := checkConsumable[T](h, spec.Queue); err != nil {
+		return nil, err
+	}
 	queue := spec.Queue
-	return h.start(ctx, spec, opts, false, func(ctx context.Context, from *seam.Message, w *worker) (err error) {
+	return h.start(ctx, spec, opts, false, func(ctx context.Context, from *seam.Message, r *runner) (err error) {
 		for {
 			in, ok := from.Body.(*cell[T])
 			if ok && !from.Shared {
@@ -53,11 +57,25 @@ func consume[T any](ctx context.Context, bus Bus, spec seam.ConsumeSpec, handler
 				}
 				err = handler(ctx, m)
 			}
-			if err != nil || w == nil || !advance(w, in) {
+			if err != nil || r == nil || r.worker == nil || !advance(r.worker, in) {
 				return err
 			}
+			ctx = r.beginCall()
 		}
 	})
+}
+
+// checkConsumable refuses a consumer that no message in a stored queue could reach.
+func checkConsumable[T any](h *host, queue string) error {
+	if h.broker == nil {
+		return nil
+	}
+	if q := h.broker.queues.get(queue); q != nil && q.stored {
+		if err := h.checkDecodable(reflect.TypeFor[T]()); err != nil {
+			return queueError(queue, err)
+		}
+	}
+	return nil
 }
 
 func checkHandler(queue string, isNil bool) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -224,5 +225,21 @@ func TestPurgeAfterPauseLeavesNothingWithASleepingWorker(t *testing.T) {
 		assert.Len(r, r.seen(), 2-purged)
 		r.ok(r.Resume(r.ctx, "q"))
 		r.saw()
+	})
+}
+
+func TestConsumerThatNothingStoredCouldReachFails(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		_, err := warren.Consume(r.ctx, r, "q", func(context.Context, warren.Message[io.Reader]) error { return nil })
+		if !r.stored() {
+			r.ok(err)
+			return
+		}
+		r.fails(err, warren.ErrInvalid, "WithType", `"q"`)
+		for _, err = range warren.Deliveries[io.Reader](r.ctx, r, "q") {
+			break
+		}
+		r.fails(err, warren.ErrInvalid, "WithType")
 	})
 }

@@ -7,17 +7,21 @@ import (
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/seam"
 )
 
 // Consumer is a handler that is attached to a queue.
 type Consumer struct {
-	host    *host
-	queue   string
+	host *host
+	origin
 	source  seam.Consumer
 	runners []runner
 	waits   retryWaits
+	timeout time.Duration
+	ctx     context.Context    // what each handler's context is made from
 	serves  bool               // its messages are requests
 	cancel  context.CancelFunc // the handlers' contexts
 
@@ -26,6 +30,9 @@ type Consumer struct {
 	left    atomic.Int64 // runners that have not ended
 	done    chan struct{}
 	cause   atomic.Pointer[error]
+
+	mu         sync.Mutex
+	unreadable compact.Set[string] // the types that a subscriber has dropped
 }
 
 // Stop ends deliveries and waits for running handlers, though not for the one
@@ -70,17 +77,15 @@ func (h *host) attach(ctx context.Context, spec seam.ConsumeSpec) (*Consumer, er
 	if err := cmp.Or(h.usable(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	c := &Consumer{host: h, queue: spec.Queue, runners: make([]runner, spec.Workers), done: make(chan struct{})}
+	c := &Consumer{host: h, origin: origin{spec.Queue, spec.Private}, runners: make([]runner, spec.Workers), done: make(chan struct{})}
 	if c.busy = &h.busy; spec.Manual {
 		c.busy = &h.looping
 	}
 	c.left.Store(int64(spec.Workers))
-	var base context.Context
-	base, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	for i := range c.runners {
 		r := &c.runners[i]
 		r.consumer, r.number, r.ended = c, i, make(chan struct{})
-		r.ctx = context.WithValue(base, runnerKey{h}, r)
 		r.update(func(p *presence) { p.alive, p.awake = true, true })
 	}
 	spec.Awake = func(i int, awake bool) { c.runners[i].update(func(p *presence) { p.awake = awake }) }
@@ -115,10 +120,10 @@ func (h *host) start(ctx context.Context, spec seam.ConsumeSpec, opts []ConsumeO
 	if err != nil {
 		return nil, err
 	}
-	c.serves, c.waits = serves, settings.waits
+	c.serves, c.waits, c.timeout = serves, settings.waits, settings.timeout
 	process = h.withHandleHooks(spec.Queue, process)
 	if untimed := process; settings.timeout > 0 {
-		process = func(ctx context.Context, m *seam.Message, _ *worker) error {
+		process = func(ctx context.Context, m *seam.Message, _ *runner) error {
 			ctx, cancel := context.WithTimeout(ctx, settings.timeout)
 			defer cancel()
 			return untimed(ctx, m, nil)
@@ -135,7 +140,10 @@ func (h *host) start(ctx context.Context, spec seam.ConsumeSpec, opts []ConsumeO
 type runner struct {
 	consumer *Consumer
 	number   int
-	ctx      context.Context // every handler call gets this one
+	worker   *worker // nil unless the queue is in this process
+	current  atomic.Pointer[handlerCall]
+	calls    slab[handlerCall]
+	watchdog watchdog
 	ended    chan struct{}
 	replied  atomic.Bool // to the request that it is handling
 	spawned  atomic.Bool // it has a goroutine of its own
@@ -144,19 +152,10 @@ type runner struct {
 	presence presence
 }
 
-type runnerKey struct{ host *host }
-
-// handlerOf returns the runner whose handler was given ctx, or nil.
-func (h *host) handlerOf(ctx context.Context) *runner {
-	r, _ := ctx.Value(runnerKey{h}).(*runner)
-	return r
-}
-
 func (r *runner) run(process processor) {
 	c := r.consumer
-	var local *worker
 	if crew, ok := c.source.(*crew); ok {
-		local = &crew.workers[r.number]
+		r.worker = &crew.workers[r.number]
 	}
 	var handling seam.Lease
 	defer func() {
@@ -167,6 +166,7 @@ func (r *runner) run(process processor) {
 		// The handler ended the goroutine, as t.FailNow does.
 		go func(err error) {
 			r.fail(handling, err)
+			r.endCall()
 			r.run(process)
 		}(&panicked{"runtime.Goexit", debug.Stack()})
 	}()
@@ -179,12 +179,13 @@ func (r *runner) run(process processor) {
 		if handling = l; r.replied.Load() {
 			r.replied.Store(false)
 		}
-		err = process.protected(r.ctx, l.Message(), local)
+		err = process.protected(r.beginCall(), l.Message(), r)
 		if handling = nil; err == nil {
-			c.host.settle(c.queue, l, seam.Outcome{Verb: seam.Ack})
+			c.host.settle(c.origin, l, seam.Outcome{Verb: seam.Ack})
 		} else {
 			r.fail(l, err)
 		}
+		r.endCall()
 	}
 }
 
@@ -193,7 +194,11 @@ func (r *runner) fail(l seam.Lease, err error) {
 	if c.serves {
 		err = c.host.failRequest(r, l.Message(), err)
 	}
-	c.host.fail(r.ctx, c.queue, l, c.waits, err)
+	if c.subscription != nil && says[wrongType](err) {
+		c.dropUnreadable(l, err)
+		return
+	}
+	c.host.fail(r.current.Load(), c.origin, l, c.waits, err)
 }
 
 func (r *runner) end() {
@@ -215,6 +220,7 @@ func (r *runner) end() {
 // presence says whether anybody should wait for a runner.
 type presence struct {
 	alive, awake bool
+	asideCall    *handlerCall
 	aside        int // calls with its context that wait in Stop, Idle or Shutdown
 }
 
@@ -246,17 +252,6 @@ func (r *runner) present() presence {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.presence
-}
-
-// standAside stops the handler that ctx belongs to, if any, from counting as
-// running, so that it can wait for the others.
-func (h *host) standAside(ctx context.Context) (resume func()) {
-	r := h.handlerOf(ctx)
-	if r == nil {
-		return func() {}
-	}
-	r.update(func(p *presence) { p.aside++ })
-	return func() { r.update(func(p *presence) { p.aside-- }) }
 }
 
 func (c *Consumer) standingAside() (n int) {

@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"cmp"
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/seam"
@@ -82,6 +83,7 @@ func (q *queue) hire(spec seam.ConsumeSpec) (*crew, error) {
 		return nil, err
 	}
 	q.consumers.crews.Add(c)
+	q.subscription = cmp.Or(spec.Private, q.subscription)
 	// They start parked, so that they count as free before their goroutines run.
 	q.inbox.mu.Lock()
 	for i := range c.workers {
@@ -244,7 +246,11 @@ func (q *queue) recall() {
 			if l := w.handed.Swap(nil); l != nil {
 				q.countExactly()
 				q.takeBack(l)
-				q.makeReady(&l.entry)
+				if l.isSuperseded() {
+					q.remove(&l.entry, "", "replaced")
+				} else {
+					q.makeReady(&l.entry)
+				}
 				l.entry = entry{}
 				if q.gone != nil {
 					w.tell(false) // it wakes only to end, which Close can wait for

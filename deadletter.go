@@ -32,7 +32,7 @@ const (
 // die sends an entry that has left its place to the outbox, or drops it. cause
 // is the trail of the dead letter whose arrival killed it, if one did.
 func (q *queue) die(e *entry, reason Reason, cause *trail) {
-	q.dieAt(q.broker.clock.now(), e, reason, cause)
+	q.dieAt(q.broker.clock.wall(), e, reason, cause)
 }
 
 func (q *queue) dieAt(now int64, e *entry, reason Reason, cause *trail) {
@@ -49,7 +49,8 @@ func (q *queue) dieAt(now int64, e *entry, reason Reason, cause *trail) {
 	}
 	var lastError string
 	if t := e.ticket; t != nil {
-		lastError, t.home, t.cause = t.lastError, 0, nil
+		lastError, t.firstRank, t.cause = t.lastError, 0, nil
+		q.dropWallExpiry(t)
 	}
 	l.env, l.due, l.expires = q.obituary(now, e.env, reason, lastError), 0, 0
 	q.post(&l)

@@ -105,6 +105,6 @@ func (b *Broker) deleteIfUnused(q *queue) {
 // warnOfLoss is for a queue that is about to go without anybody having asked.
 func (c *change) warnOfLoss(q *queue, message string) {
 	if n := q.waiting() + q.outbox.length - q.outbox.fresh.Len(); n > 0 && !q.spec.LikeRabbitMQ {
-		c.warn(q.broker, message, "queue", q.name, "count", n)
+		c.warn(q.broker, message, q.origin().attributes("count", n)...)
 	}
 }

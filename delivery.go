@@ -37,9 +37,9 @@ func (d Delivery[T]) settle(verb seam.Verb) error {
 // deliver fails a message that is not a T as a handler would.
 func deliver[T any](ctx context.Context, h *host, queue *string, l seam.Lease) (Delivery[T], error) {
 	d := Delivery[T]{lease: l}
-	fill := processor(func(_ context.Context, m *seam.Message, _ *worker) error { return d.fill(h, queue, m) })
+	fill := processor(func(_ context.Context, m *seam.Message, _ *runner) error { return d.fill(h, queue, m) })
 	if err := fill.protected(ctx, l.Message(), nil); err != nil {
-		h.fail(context.WithoutCancel(ctx), *queue, l, defaultWaits, wrongType{err})
+		h.fail(context.WithoutCancel(ctx), origin{queue: *queue}, l, defaultWaits, wrongType{err})
 		return Delivery[T]{}, queueError(*queue, err)
 	}
 	return d, nil
@@ -73,6 +73,9 @@ func Deliveries[T any](ctx context.Context, bus Bus, queue string) iter.Seq2[Del
 	return func(yield func(Delivery[T], error) bool) {
 		h, err := hostOf(bus)
 		if err == nil {
+			err = checkConsumable[T](h, queue)
+		}
+		if err == nil {
 			err = h.loop(ctx, queue, func(l seam.Lease) bool { return yield(deliver[T](ctx, h, &queue, l)) })
 		}
 		if err != nil && !errors.Is(err, ctx.Err()) {
@@ -101,7 +104,7 @@ func (h *host) loop(ctx context.Context, queue string, body func(seam.Lease) boo
 			return err
 		case ctx.Err() != nil:
 			c.source.Stop()
-			h.settle(queue, l, seam.Outcome{Verb: seam.Release})
+			h.settle(c.origin, l, seam.Outcome{Verb: seam.Release})
 			return nil
 		case !body(out.track(l)):
 			return nil

@@ -47,18 +47,20 @@ func TTL(d time.Duration) PublishOption { return PublishOption{kind: optionTTL, 
 // and never early.
 func Delay(d time.Duration) PublishOption { return PublishOption{kind: optionDelay, number: int64(d)} }
 
-// At is Delay until t. A time that has passed is no delay.
+// At is Delay until the wall clock shows t. A time that has passed is no delay.
 func At(t time.Time) PublishOption { return PublishOption{kind: optionAt, number: unixNano(t)} }
 
 // ID names the message, for [Broker.Cancel], [Replace] and [KeepFirst]. IDs need
 // not be unique.
 func ID(id string) PublishOption { return PublishOption{kind: optionID, text: id} }
 
-// Replace also cancels the waiting messages with this ID, atomically in each queue.
+// Replace also cancels the waiting messages with this ID, atomically in each
+// queue. One that a handler has runs on, but is not retried.
 func Replace() PublishOption { return PublishOption{kind: optionReplace} }
 
 // KeepFirst makes the publish return [ErrDuplicate] while a message with this ID
-// waits or is in flight.
+// waits or is in flight. With [Delay] or [At] it looks only at those that wait, so
+// that a job can schedule its own next run.
 func KeepFirst() PublishOption { return PublishOption{kind: optionKeepFirst} }
 
 // Group has the messages with this key handled one at a time and in order,
@@ -96,7 +98,8 @@ func (d *draft) apply(opts []PublishOption) {
 		case optionTTL:
 			d.terms.TTL = seam.Some(time.Duration(max(o.number, 0)))
 		case optionDelay:
-			d.terms.Delay, d.terms.At = time.Duration(max(o.number, 0)), seam.Optional[int64]{}
+			// No delay is a time that has passed, which KeepFirst can tell from no option.
+			d.terms.Delay, d.terms.At = time.Duration(max(o.number, 0)), seam.Optional[int64]{Set: o.number <= 0}
 		case optionAt:
 			d.terms.Delay, d.terms.At = 0, seam.Some(o.number)
 		case optionReplace:

@@ -52,7 +52,7 @@ func (e engine) Topology() seam.Topology            { return e.broker.definition
 func (e engine) Path(env *seam.Envelope) []seam.Hop { return e.broker.path(env) }
 func (e engine) Listening(address string) bool      { return e.broker.replies.find(address) != nil }
 func (e engine) Done() <-chan struct{}              { return e.broker.host.closed }
-func (e engine) Now() time.Time                     { return time.Unix(0, e.broker.clock.now()) }
+func (e engine) Now() time.Time                     { return time.Unix(0, e.broker.clock.wall()) }
 func (e engine) Restart()                           { e.broker.restart() }
 
 func (e engine) Encode(body any, env *seam.Envelope) ([]byte, *seam.Envelope, error) {
@@ -236,7 +236,7 @@ func (e engine) NextDeadline() (time.Time, bool) {
 	for q := range e.broker.queues.all {
 		next = min(next, q.pendingDeadline().at)
 	}
-	return time.Unix(0, next), next != wheel.Never
+	return time.Unix(0, later(next, e.broker.clock.skew.Load())), next != wheel.Never
 }
 
 func (e engine) Skip(d time.Duration) {

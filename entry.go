@@ -10,14 +10,14 @@ import (
 // waits, so its size is most of what a message costs: rare fields go in ticket.
 type entry struct {
 	rank rank
-	due  int64
+	due  int64 // by the wall clock; zero if it has not waited
 	content
 }
 
 type content struct {
 	body    any // a Go value, a []byte, or a *cell that holds either
 	env     *seam.Envelope
-	expires int64 // zero: never; while it is staged and not delayed, the time that it has left
+	expires int64 // by the clock's own time; zero: never; until the entry is ready, its TTL
 	ticket  *ticket
 }
 
@@ -25,12 +25,14 @@ type content struct {
 const nowOrNever = -1
 
 // rank orders a queue's entries by age. Below the sequence number it carries
-// the priority, as published, and whether other queues hold the same bytes.
+// the priority, as published, and two flags.
 type rank uint64
 
 const (
-	sharedBytes rank = 1 << 8
-	rankStep    rank = 1 << 9
+	sharedBytes rank = 1 << 8 // other queues hold the same bytes
+	byWallClock rank = 1 << 9 // its due time follows the wall clock
+	rankStep    rank = 1 << 10
+	middleRank  rank = 1 << 61 // where a queue starts, with room on both sides
 )
 
 func (r rank) priority() uint8 { return uint8(r) }
@@ -42,10 +44,12 @@ type ticket struct {
 	indexed     bool
 	redelivered bool
 	fellDue     bool // its delay is over, and it waits behind staged entries
+	superseded  bool // it was replaced while in flight, and is stored no longer
 	failures    int32
 	size        int
 	sameID      links[ticket]
-	home        rank // while it waits for a further attempt: the place to return to
+	firstRank   rank  // its place before it was first retried; zero until then
+	wallExpiry  int64 // an expiry that was read from disk, which follows the wall clock
 	lastError   string
 	call        *call  // that waits for this request's reply
 	cause       *trail // of the deaths that brought it here, until it has arrived
@@ -62,13 +66,18 @@ type spot struct {
 type place uint8
 
 const (
-	away   place = iota // in flight, on its way to another queue, or gone
-	staged              // until its commit
-	held                // until it is due
-	behind              // until its group is free
+	away place = iota // on its way to another queue, or gone
+	inFlight
+	staged // until its commit
+	held   // until it is due
+	behind // until its group is free
 	ready
 	outgoing // in the outbox
 )
+
+func (p place) isInQueue() bool { return p > inFlight }
+
+func (c *content) isSuperseded() bool { return c.ticket != nil && c.ticket.superseded }
 
 // ticketed gives c a ticket if it has none.
 func (c *content) ticketed() *ticket {

@@ -93,7 +93,9 @@ func (x *exchange) unbind(b *binding) {
 
 // route is where a message goes under one version of the topology.
 type route struct {
-	bare     seam.Envelope // for messages that have only an exchange and a key
+	// bare is for messages that have only an exchange and a key. It is allocated
+	// apart, or each of them would keep the route alive.
+	bare     *seam.Envelope
 	version  uint64
 	exchange *exchange
 	queues   []*queue
@@ -132,9 +134,9 @@ func (b *Broker) route(exchange, key string, env *seam.Envelope) *route {
 	if x == nil {
 		return nil
 	}
-	r := &route{bare: seam.Envelope{Exchange: exchange, Key: key}, version: version, exchange: x}
+	r := &route{bare: &seam.Envelope{Exchange: exchange, Key: key}, version: version, exchange: x}
 	w, _ := walks.Get().(*walk)
-	w.run(b, x, cmp.Or(env, &r.bare))
+	w.run(b, x, cmp.Or(env, r.bare))
 	r.queues, r.byKey = append(r.one[:0], w.queues.Members()...), oneKey && !w.readMessage
 	w.reset()
 	walks.Put(w)

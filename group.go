@@ -53,7 +53,7 @@ func (q *queue) passGroupOn(leader *entry) {
 
 // leadsGroup reports whether an entry that waits at p holds its group.
 func (c *content) leadsGroup(p place) bool {
-	return c.env.Group != "" && (p == ready || p == held && c.retrying())
+	return c.env.Group != "" && (p == ready || p == held && c.retried())
 }
 
 // purgeGroup takes an entry out of its group when every waiting one is going.

@@ -52,7 +52,7 @@ func (h *host) withHandleHooks(queue string, process processor) processor {
 	if !slices.ContainsFunc(h.hooks, func(k Hooks) bool { return k.Handle != nil }) {
 		return process
 	}
-	return func(ctx context.Context, m *seam.Message, _ *worker) error {
+	return func(ctx context.Context, m *seam.Message, _ *runner) error {
 		// A hook may keep next, and the worker uses m again.
 		own := *m
 		own.Body = plain(m.Body)

@@ -2,14 +2,17 @@ package warren_test
 
 import (
 	"context"
+	"path/filepath"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/disk"
 )
 
 type tick struct{ N, At int64 }
@@ -129,4 +132,45 @@ func BenchmarkExpiry(b *testing.B) {
 		}
 	}
 	<-all
+}
+
+// BenchmarkBesideBusyGoroutines shows any yield or long spin, at each -cpu.
+func BenchmarkBesideBusyGoroutines(b *testing.B) {
+	for name, publishers := range map[string]int{"memory": 1, "disk": 16} {
+		b.Run(name, func(b *testing.B) {
+			ctx, broker := b.Context(), warren.New()
+			if name == "disk" {
+				var err error
+				broker, err = disk.Open(filepath.Join(b.TempDir(), "warren.db"))
+				require.NoError(b, err)
+			}
+			defer broker.Close()
+			require.NoError(b, broker.Declare(ctx, warren.Queue{Name: "q"}))
+			_, err := warren.Consume(ctx, broker, "q", func(context.Context, warren.Message[int]) error { return nil })
+			require.NoError(b, err)
+			var stop atomic.Bool
+			defer stop.Store(true)
+			for range 4 {
+				go func() {
+					for !stop.Load() {
+					}
+				}()
+			}
+			b.ResetTimer()
+			var wg sync.WaitGroup
+			for range publishers {
+				wg.Go(func() {
+					for i := range b.N/publishers + 1 {
+						if err := warren.Publish(ctx, broker, "", "q", i); err != nil {
+							b.Error(err)
+							return
+						}
+					}
+				})
+			}
+			wg.Wait()
+			b.StopTimer()
+			require.NoError(b, broker.Idle(ctx))
+		})
+	}
 }

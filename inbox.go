@@ -1,10 +1,8 @@
 package warren
 
 import (
-	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/warren/warren/internal/wheel"
 )
@@ -21,7 +19,6 @@ type inbox struct {
 	// Publishes to an exchange are counted here, under a lock that is held anyway.
 	source    *exchange
 	published uint64
-	patience  time.Duration
 
 	_ cacheLine
 
@@ -33,6 +30,7 @@ type inbox struct {
 	// The queue changes these under both locks.
 	open  bool
 	ttl   int64 // zero: none
+	skew  int64 // of the clock, for the delays that it holds
 	alarm int64 // when the queue next looks at its deadlines
 	// sealed is set, under queue.mu, while the inbox is closed only for lack of room.
 	sealed bool
@@ -42,23 +40,23 @@ type inbox struct {
 
 type cacheLine [64]byte
 
-// fullPatience is how long publishers yield, in all, to workers that have not
-// caught up meanwhile. Past it the workers are simply slower, and are not waited for.
-const fullPatience = 10 * time.Millisecond
-
 // offer puts a message in q's inbox if it can. e.body is body, boxed, or nil.
 // from, unless nil, is the exchange to count the publish at.
 func offer[T any](q *queue, body T, e *entry, from *exchange) bool {
 	in := &q.inbox
 	in.mu.Lock()
 	for in.open && len(in.entries) >= runLength {
-		q.emptyInbox()
+		// The workers are behind, so the publisher takes the batch in for them.
+		in.mu.Unlock()
+		q.lock()
+		q.unlock()
+		in.mu.Lock()
 	}
-	expires := e.expires
-	if in.ttl != 0 {
-		expires = q.broker.clock.expiry(e, in.ttl)
+	expires := sooner(e.expires, in.ttl)
+	if expires != 0 && e.due == 0 {
+		expires = later(q.broker.clock.now(), expires)
 	}
-	if soonest := sooner(e.due, expires); !in.open || soonest != 0 && soonest <= in.alarm-wheel.Tick {
+	if !in.open || (e.due != 0 || expires != 0) && !q.alarmCovers(e.due, expires) {
 		in.mu.Unlock()
 		return false
 	}
@@ -98,26 +96,13 @@ func offer[T any](q *queue, body T, e *entry, from *exchange) bool {
 	return true
 }
 
-// emptyInbox is for a publisher who holds the lock of a full inbox, and lets go
-// of it meanwhile. It first yields to workers that are nearly keeping up: a
-// message costs half as much if it is taken while it is in the cache.
-func (q *queue) emptyInbox() {
-	const turns = 64
+// alarmCovers reports whether the queue will look at its inbox in time for a new entry.
+func (q *queue) alarmCovers(due, expires int64) bool {
 	in := &q.inbox
-	patience, start := in.patience, time.Now()
-	if in.parked.first != nil {
-		patience = 0 // the entries are delayed, and no worker is coming for them
+	if due == 0 {
+		return expires > in.alarm-wheel.Tick
 	}
-	in.mu.Unlock()
-	for i := 0; i < turns && in.filled() && time.Since(start) < patience; i++ {
-		runtime.Gosched()
-	}
-	if in.filled() {
-		q.lock()
-		q.unlock()
-	}
-	in.mu.Lock()
-	in.patience -= max(time.Since(start), time.Microsecond) // a virtual clock stands still
+	return in.skew == q.broker.clock.skew.Load() && later(due, -in.skew) > in.alarm-wheel.Tick
 }
 
 func box[T any](in *inbox, body T, boxed any) any {
@@ -157,7 +142,7 @@ func (q *queue) absorb(seal bool) {
 	if !in.filled() && (!seal || !in.open) {
 		return
 	}
-	room, caughtUp := q.ready.takeSpare(), q.ready.length+q.behind.length < runLength && q.consumers.crews.Len() > 0
+	room := q.ready.takeSpare()
 	if q.lastBatch > runLength/2 {
 		room = wholeRoom(room)
 	}
@@ -168,9 +153,6 @@ func (q *queue) absorb(seal bool) {
 	if len(batch) > runLength/2 {
 		in.plenty.Store(false)
 	}
-	if caughtUp {
-		in.patience = fullPatience
-	}
 	in.flushCount()
 	if in.open && (seal || !q.hasRoomForInbox(len(batch))) {
 		in.open, in.sealed = false, true
@@ -178,6 +160,7 @@ func (q *queue) absorb(seal bool) {
 	in.mu.Unlock()
 
 	q.ready.keepSpare(q.acceptBatch(batch))
+	q.checkBacklog()
 }
 
 // acceptBatch returns room that is free again.
@@ -188,13 +171,19 @@ func (q *queue) acceptBatch(batch []entry) (room []entry) {
 			return q.ready.adopt(batch, soonest)
 		}
 	}
+	q.counts.enqueued += uint64(len(batch))
 	for i := range batch {
-		if e := &batch[i]; e.arrivesReady() && !q.ids.built {
-			q.counts.enqueued++
+		e := &batch[i]
+		if e.arrivesReady() && !q.ids.built {
 			q.rerank(e)
 			q.ready.push(e)
+			continue
+		}
+		q.track(e)
+		if e.due != 0 {
+			q.hold(e)
 		} else {
-			q.accept(e, 0)
+			q.arrive(e)
 		}
 	}
 	clear(batch)
@@ -220,16 +209,16 @@ func (q *queue) retune() {
 	in := &q.inbox
 	q.arm()
 	ttl := q.rules.MessageTTL
-	allowed := !q.halted && !q.stored && len(q.consumers.receivers.Members()) == 0 && q.blocked.Len() == 0 &&
+	allowed := !q.halted && !q.draining && !q.stored && len(q.consumers.receivers.Members()) == 0 && q.blocked.Len() == 0 &&
 		!q.rules.MaxBytes.Set && (!ttl.Set || ttl.Value > 0)
 	open := allowed && q.hasRoomForInbox(0)
 	// A queue that is always short of room would try again at every message.
 	in.sealed = allowed && !open && (!q.rules.MaxLength.Set || q.rules.MaxLength.Value > runLength)
-	if open == in.open && int64(ttl.Value) == in.ttl && q.alarm.at == in.alarm {
+	if open == in.open && int64(ttl.Value) == in.ttl && q.alarm.at == in.alarm && q.held.skew == in.skew {
 		return
 	}
 	in.mu.Lock()
-	in.open, in.ttl, in.alarm = open, int64(ttl.Value), q.alarm.at
+	in.open, in.ttl, in.alarm, in.skew = open, int64(ttl.Value), q.alarm.at, q.held.skew
 	in.mu.Unlock()
 	if !open && in.filled() {
 		q.absorb(false)

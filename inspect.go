@@ -65,7 +65,7 @@ func (b *Broker) Peek(queue string, n int) ([]Message[any], error) {
 	}
 	q.lock()
 	entries := q.peekReady(n)
-	entries = append(entries, q.peekHeld(n-len(entries))...)
+	entries = append(entries, q.held.soonest(n-len(entries))...)
 	entries = append(entries, q.peekParked(n-len(entries))...)
 	found := make([]seam.Message, len(entries))
 	for i := range entries {
@@ -82,9 +82,13 @@ func (b *Broker) Peek(queue string, n int) ([]Message[any], error) {
 
 func (q *queue) peekReady(n int) (found []entry) {
 	now := q.broker.clock.now()
+	leaders := make(map[string]rank) // a retry is younger than the rest of its group
 	for e := range q.ready.all {
 		if len(found) == n {
 			break
+		}
+		if e.env.Group != "" {
+			leaders[e.env.Group] = e.rank
 		}
 		if !e.expiredBy(now) {
 			found = append(found, *e)
@@ -101,20 +105,14 @@ func (q *queue) peekReady(n int) (found []entry) {
 		}
 		return nth < n
 	})
-	slices.SortFunc(found[byAge:], func(a, b entry) int { return cmp.Compare(a.rank, b.rank) })
+	place := func(e *entry) rank { return max(e.rank, leaders[e.env.Group]) }
+	slices.SortStableFunc(found[byAge:], func(a, b entry) int { return cmp.Compare(place(&a), place(&b)) })
 	found = found[:min(n, len(found))]
 	for _, e := range q.staged.All() {
 		if len(found) == n {
 			break
 		}
 		found = append(found, *e)
-	}
-	return found
-}
-
-func (q *queue) peekHeld(n int) (found []entry) {
-	for _, t := range q.held.Soonest(n) {
-		found = append(found, entry{rank(t.ID), t.Due, t.Value})
 	}
 	return found
 }
@@ -150,7 +148,7 @@ func (q *queue) browse(id string, n int, visit func(seam.Waiting)) {
 	for _, e := range q.peekReady(n) {
 		show(e, ready)
 	}
-	for _, e := range q.peekHeld(n) {
+	for _, e := range q.held.soonest(n) {
 		show(e, held)
 	}
 	for _, e := range q.peekParked(n) {

@@ -2,7 +2,6 @@ package warren
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,7 +17,6 @@ type journal struct {
 	broker   *Broker
 	sequence atomic.Uint64
 	failed   atomic.Pointer[batch]
-	appended atomic.Int64 // changes, ever
 
 	// barrier is read-locked by an operation that changes several queues, so that
 	// one commit takes all of it.
@@ -28,8 +26,7 @@ type journal struct {
 	open    *batch // takes new changes
 	newest  *batch // that may not have ended
 	spare   []seam.Change
-	running bool
-	loop    sync.WaitGroup
+	running chan struct{} // closed when the commit loop ends; nil if there is none
 }
 
 // batch implements [seam.Commit].
@@ -38,6 +35,9 @@ type batch struct {
 	staged  []stagedUpTo
 	done    chan struct{}
 	err     error
+
+	waiters  atomic.Int32
+	released chan struct{} // gets a value when the last waiter has woken
 }
 
 type stagedUpTo struct {
@@ -53,6 +53,8 @@ func (b *batch) wait(ctx context.Context) error {
 	if b == nil {
 		return nil
 	}
+	b.waiters.Add(1)
+	defer b.leave()
 	if ctx.Done() == nil { // a plain receive costs a third of a select
 		<-b.done
 		return b.err
@@ -90,30 +92,30 @@ func (j *journal) pending() *batch {
 func (j *journal) append(staged stagedUpTo, changes ...seam.Change) *batch {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if failed := j.failed.Load(); failed != nil && !j.running {
+	if failed := j.failed.Load(); failed != nil && j.running == nil {
 		return failed
 	}
 	if j.open == nil {
-		j.open = &batch{changes: j.spare, done: make(chan struct{})}
+		j.open = &batch{changes: j.spare, done: make(chan struct{}), released: make(chan struct{}, 1)}
 		j.newest, j.spare = j.open, nil
 	}
 	b := j.open
 	b.changes = append(b.changes, changes...)
-	j.appended.Add(int64(len(changes)))
 	if last := len(b.staged) - 1; last >= 0 && b.staged[last].queue == staged.queue {
 		b.staged[last] = staged
 	} else if staged.queue != nil {
 		b.staged = append(b.staged, staged)
 	}
-	if !j.running {
-		j.running = true
+	if j.running == nil {
+		j.running = make(chan struct{})
 		j.broker.host.busy.add(1)
-		j.loop.Go(j.run)
+		go j.run(j.running)
 	}
 	return b
 }
 
-func (j *journal) run() {
+func (j *journal) run(ended chan struct{}) {
+	defer close(ended)
 	defer j.broker.host.busy.add(-1)
 	for b := j.cut(nil); b != nil; b = j.cut(b.changes) {
 		var c chores
@@ -131,29 +133,34 @@ func (j *journal) run() {
 		if c.todo != nil {
 			c.todo.run(true) // a logger that published would wait here for itself
 		}
-		expected := j.appended.Load() + int64(len(b.changes))
-		close(b.done)
-		if len(b.changes) > 1 {
-			j.gather(expected)
+		b.finish()
+	}
+}
+
+// finish ends b, and gives the publishers that it releases a moment to come back.
+// Otherwise the quickest would get the next commit to themselves, and the rest
+// would wait for two. It blocks rather than yields: on a busy machine a yield
+// waits behind every runnable goroutine.
+func (b *batch) finish() {
+	const longest = time.Millisecond
+	several := b.waiters.Load() > 1
+	close(b.done)
+	if several {
+		timer := time.NewTimer(longest)
+		defer timer.Stop()
+		select {
+		case <-b.released:
+		case <-timer.C:
 		}
 	}
 }
 
-// gather gives the publishers that a commit has released a moment to come back.
-// Otherwise the quickest would get the next commit to themselves, and the rest
-// would wait for two. The moment is far shorter than a timer can sleep.
-func (j *journal) gather(expected int64) {
-	const lull, longest = 20 * time.Microsecond, 300 * time.Microsecond
-	const mostYields = 2000 // for a virtual clock, which stands still
-	start, seen, seenAt := time.Now(), j.appended.Load(), time.Duration(0)
-	for range mostYields {
-		runtime.Gosched()
-		count, now := j.appended.Load(), time.Since(start)
-		if count > seen {
-			seen, seenAt = count, now
-		}
-		if count >= expected || now > min(seenAt+lull, longest) {
-			return
+// leave is the end of a wait for b.
+func (b *batch) leave() {
+	if b.waiters.Add(-1) == 0 {
+		select {
+		case b.released <- struct{}{}:
+		default:
 		}
 	}
 }
@@ -171,7 +178,7 @@ func (j *journal) cut(used []seam.Change) *batch {
 	}
 	b := j.open
 	if j.open = nil; b == nil {
-		j.running, j.newest = false, j.failed.Load()
+		j.running, j.newest = nil, j.failed.Load()
 	}
 	return b
 }
@@ -180,20 +187,16 @@ func (j *journal) cut(used []seam.Change) *batch {
 func (j *journal) close() error {
 	closed := &batch{done: make(chan struct{}), err: errorf("%w", ErrClosed)}
 	close(closed.done)
-	for {
-		j.mu.Lock()
-		last := j.newest
-		if !j.running {
-			break
-		}
+	j.mu.Lock()
+	for j.running != nil {
+		running := j.running
 		j.mu.Unlock()
-		<-last.done
-		runtime.Gosched()
+		<-running
+		j.mu.Lock()
 	}
 	failure := j.err()
 	j.failed.Store(closed)
 	j.mu.Unlock()
-	j.loop.Wait()
 	if err := j.store.Close(); err != nil && failure == nil {
 		return errorf("closing the store: %w", err)
 	}

@@ -156,3 +156,21 @@ func TestWhatIsFinishedLeavesNothingBehind(t *testing.T) {
 		})
 	}
 }
+
+func TestWaitingMessageDoesNotHoldItsRoute(t *testing.T) {
+	const count = 1500
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "slow"}, warren.Binding{Exchange: "amq.topic", Key: "#", Queue: "slow"})
+		for range 200 {
+			r.ok(errOf(warren.Subscribe(r.ctx, r, "amq.topic", "#", returning(nil))))
+		}
+		publish := func(prefix string) int64 {
+			for _, key := range numbered(count) {
+				r.publish("amq.topic", prefix+key, "")
+			}
+			return heapInUse()
+		}
+		before := publish("a.")
+		assert.Less(r, (publish("b.")-before)/count, int64(1000), "bytes for each message; its route takes 1,800")
+	})
+}

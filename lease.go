@@ -27,7 +27,7 @@ func (l *lease) Message() *seam.Message { return &l.message }
 func (q *queue) lend(l *lease) {
 	l.out = true
 	q.inFlight++
-	l.moveTo(away)
+	l.moveTo(inFlight)
 	l.describe(&l.message)
 	if l.env.ID != "" && !l.defersAck {
 		q.ids.lent(l)
@@ -80,6 +80,7 @@ func (q *queue) settleAll(o seam.Outcome, leases ...*lease) (err error) {
 
 func (q *queue) takeBack(l *lease) {
 	l.out = false
+	l.moveTo(away)
 	q.inFlight--
 	if l.env.ID != "" && !l.defersAck {
 		q.ids.returned(l)
@@ -116,11 +117,16 @@ func (q *queue) settle(l *lease, o seam.Outcome) {
 		q.putBack(&e, o)
 		return
 	}
+	q.remove(&e, reason, how)
+}
+
+// remove lets an entry that was in flight die for a reason, or else discards it.
+func (q *queue) remove(e *entry, reason Reason, how string) {
 	if e.env.Group != "" {
-		q.passGroupOn(&e)
+		q.passGroupOn(e)
 	}
 	if reason != "" {
-		q.die(&e, reason, nil)
+		q.die(e, reason, nil)
 	} else {
 		q.discard(&e.content, how)
 	}
@@ -135,6 +141,8 @@ func (q *queue) fate(e *entry, o seam.Outcome) (reason Reason, removed string) {
 		return "", "deleted with its queue"
 	case o.Verb == seam.Reject:
 		return Rejected, ""
+	case e.isSuperseded():
+		return "", "replaced"
 	case o.Verb == seam.GiveUp && q.rules.DeadLetterExchange.Set:
 		return Reason(o.Reason), ""
 	case q.gone != nil:
@@ -148,7 +156,7 @@ func (q *queue) fate(e *entry, o seam.Outcome) (reason Reason, removed string) {
 }
 
 func (q *queue) putBack(e *entry, o seam.Outcome) {
-	if o.Verb != seam.Release {
+	if o.Verb != seam.Release || o.Started {
 		e.ticketed().redelivered = true
 	}
 	if o.Verb != seam.Release && o.Verb != seam.Snooze {
@@ -158,10 +166,11 @@ func (q *queue) putBack(e *entry, o seam.Outcome) {
 	switch {
 	case o.Verb == seam.Snooze, o.Verb == seam.GiveUp:
 		// These can repeat for ever, so even with no wait others get a turn.
-		q.holdForRetry(e, max(o.Wait, time.Nanosecond))
-	case o.Wait > 0:
-		q.holdForRetry(e, o.Wait)
+		q.retry(e, max(o.Wait, time.Nanosecond))
+	case o.Verb == seam.Retry:
+		q.retry(e, o.Wait)
 	default:
+		q.alignExpiry(&e.content)
 		q.restate(e, seam.Ready)
 		q.makeReady(e)
 	}

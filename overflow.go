@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/wheel"
 )
 
 // admission is an entry at a queue's door.
@@ -13,6 +14,7 @@ type admission struct {
 	contentKey         uint64 // shared by the copies that are stored together
 	call               *call
 	replace, keepFirst bool
+	scheduled          bool // it has a Delay or At, even one that has passed
 }
 
 // load is what a queue's limits need to know beside its length. The sizes are
@@ -69,7 +71,7 @@ func (q *queue) admit(a admission) error {
 	var freed replaced
 	if a.replace || a.keepFirst {
 		q.buildIndex()
-		if a.keepFirst && q.ids.first.Get(a.env.ID) != nil {
+		if a.keepFirst && q.ids.holds(a.env.ID, !a.scheduled) {
 			return queueError(q.name, fmt.Errorf("%w %q", ErrDuplicate, a.env.ID))
 		}
 		freed = q.ids.waiting(a.env.ID)
@@ -80,6 +82,7 @@ func (q *queue) admit(a admission) error {
 	}
 	if a.replace {
 		q.cancel(a.env.ID, "replaced")
+		q.supersede(a.env.ID)
 	}
 	q.enter(&a)
 	return nil
@@ -95,7 +98,7 @@ func (q *queue) checkRoom(a *admission, freed *replaced) error {
 		return nil
 	}
 	if q.neverFits(&a.content) {
-		return queueError(q.name, fmt.Errorf("%w: a message of %d bytes %w in MaxBytes %d", ErrFull, a.size(), errNeverFits, q.rules.MaxBytes.Value))
+		return q.tooSmallFor(&a.content)
 	}
 	switch q.rules.Overflow {
 	case seam.Evict:
@@ -125,14 +128,22 @@ func (q *queue) neverFits(c *content) bool {
 	return exceeds(int64(c.size()), q.rules.MaxBytes) && !q.spec.LikeRabbitMQ
 }
 
+func (q *queue) tooSmallFor(c *content) error {
+	return queueError(q.name, fmt.Errorf("%w: a message of %d bytes %w in MaxBytes %d", ErrFull, c.size(), errNeverFits, q.rules.MaxBytes.Value))
+}
+
 func (q *queue) full(format string, args ...any) error {
 	return queueError(q.name, fmt.Errorf("%w: %s", ErrFull, fmt.Sprintf(format, args...)))
 }
 
 // enter takes in an entry that has been let through.
 func (q *queue) enter(a *admission) {
-	if ttl := q.rules.MessageTTL; ttl.Set {
-		a.expires = q.broker.clock.expiry(&a.entry, int64(ttl.Value))
+	a.expires = sooner(a.expires, asTTL(q.rules.MessageTTL))
+	if a.due != 0 {
+		q.followWallClock()
+		if a.expires > 0 { // it may have waited for room until after it was due
+			a.expires = later(a.expires, max(0, q.broker.clock.now()+q.held.skew-wheel.RoundUp(a.due)))
+		}
 	}
 	if a.call != nil {
 		a.call.follow(q, &a.content)
@@ -140,6 +151,7 @@ func (q *queue) enter(a *admission) {
 	cause := a.trail()
 	q.accept(&a.entry, a.contentKey)
 	q.fitArrival(cause)
+	q.checkBacklog()
 }
 
 // mustEvict leaves out entries that wait for their commit, until they have it.
@@ -160,6 +172,11 @@ func (q *queue) evictExcess(cause *trail) {
 	for q.mustEvict() && q.ready.length+q.behind.length > 0 {
 		victim := q.extract(q.victim())
 		q.die(&victim, MaxLen, cause)
+		if q.rules.DeadLetterExchange.Set {
+			q.warn(&q.warnings.eviction, "warren: a full queue is dead-lettering messages to make room")
+		} else {
+			q.warn(&q.warnings.eviction, "warren: a full queue is dropping messages to make room")
+		}
 	}
 }
 

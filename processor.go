@@ -20,14 +20,14 @@ func (p *panicked) Unwrap() error {
 	return err
 }
 
-// processor handles one message of whatever type. Given a worker, it may go on
+// processor handles one message of whatever type. Given a runner, it may go on
 // to advance through more in the same lease, and its error is for the last.
-type processor func(context.Context, *seam.Message, *worker) error
+type processor func(context.Context, *seam.Message, *runner) error
 
 // protected returns a panic as an error.
-func (p processor) protected(ctx context.Context, m *seam.Message, w *worker) (err error) {
+func (p processor) protected(ctx context.Context, m *seam.Message, r *runner) (err error) {
 	defer recoverInto(&err)
-	return sound(p(ctx, m, w))
+	return sound(p(ctx, m, r))
 }
 
 // sound uses err once, so that a nil pointer in it panics while that is still

@@ -27,7 +27,7 @@ func Publish[T any](ctx context.Context, bus Bus, exchange, key string, body T, 
 		r = h.broker.route(exchange, key, nil)
 	}
 	if len(opts) == 0 && r.isSimple() && len(key) <= seam.MaxName && !needsInspection[T]() && ctx.Err() == nil &&
-		offer(r.queues[0], body, &entry{content: content{env: &r.bare}}, r.exchange) {
+		offer(r.queues[0], body, &entry{content: content{env: r.bare}}, r.exchange) {
 		return nil
 	}
 	var d draft
@@ -98,7 +98,7 @@ func publish[T any](ctx context.Context, h *host, r *route, to *Route, body T, d
 			return err
 		}
 	case env == nil:
-		env = &r.bare
+		env = r.bare
 	}
 	isBytes := false
 	if needsInspection[T]() {

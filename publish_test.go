@@ -1,12 +1,18 @@
 package warren_test
 
 import (
+	"context"
+	"log/slog"
 	"math"
+	"runtime"
+	"runtime/debug"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
 )
@@ -126,4 +132,32 @@ func TestMessageIsValidOnItsOwn(t *testing.T) {
 		assert.Zero(t, field)
 	}
 	assert.ErrorIs(t, warren.Delivery[int]{}.Ack(), warren.ErrInvalid)
+}
+
+// On a busy machine a yield waits behind every runnable goroutine.
+func TestPublishDoesNotYieldToAConsumer(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	const count = 5000
+	ctx, b := t.Context(), warren.New(warren.WithLogger(slog.New(slog.DiscardHandler)))
+	defer b.Close()
+	require.NoError(t, b.Declare(ctx, warren.Queue{Name: "q"}))
+	var published, switches atomic.Int64
+	var last int64
+	_, err := warren.Consume(ctx, b, "q", func(context.Context, warren.Message[int]) error {
+		if now := published.Load(); now != last {
+			last = now
+			switches.Add(1)
+		}
+		return nil
+	})
+	require.NoError(t, err)
+	for i := range count {
+		if err := warren.Publish(ctx, b, "", "q", i); err != nil {
+			t.Fatal(err)
+		}
+		published.Add(1)
+	}
+	require.NoError(t, b.Idle(ctx))
+	assert.Less(t, switches.Load(), int64(15), "times that the consumer had the processor; a yield for each batch makes 35")
 }

@@ -32,6 +32,7 @@ type queue struct {
 	inFlight  int
 	counts    struct{ enqueued, acked, deadLettered, dropped, removed, retried uint64 }
 	lastBatch int // the size of the last that the inbox gave
+	firstRank rank
 	lastRank  rank
 	stirred   bool  // something changed that the inbox, the alarm or a parked worker may care about
 	calm      bool  // taking a ready entry leaves release nothing to do
@@ -45,7 +46,7 @@ type queue struct {
 	load     load
 
 	staged   fifo.List[entry]
-	held     wheel.Wheel[content]
+	held     timers
 	behind   backlog
 	groups   compact.Map[string, *followers]
 	ids      idIndex
@@ -58,6 +59,9 @@ type queue struct {
 	alarm     alarm
 	expiry    queueExpiry
 	journaled journaled
+	warnings  warnings
+
+	subscription *seam.Binding // of a subscriber's queue
 
 	broker *Broker
 	name   string
@@ -71,6 +75,7 @@ func newQueue(b *Broker, spec seam.Queue) *queue {
 	q.stored = q.durable && b.journal != nil
 	q.ready.expiry.atHeadOnly = spec.LikeRabbitMQ && !spec.NewestFirst
 	q.alarm.at, q.inbox.alarm = wheel.Never, wheel.Never
+	q.firstRank, q.lastRank = middleRank, middleRank
 	q.configure(spec)
 	return q
 }
@@ -130,6 +135,10 @@ func (q *queue) release(c *chores) {
 	if len(q.journaled.changes) > 0 {
 		q.flushChanges(c)
 	}
+	for _, w := range q.warnings.pending {
+		c.warn(q.broker, w.message, w.attributes...)
+		q.warnings.pending = nil
+	}
 	q.calm = q.inbox.open && q.watch.queues == nil
 	q.mu.Unlock()
 }
@@ -164,9 +173,15 @@ func (q *queue) accept(e *entry, contentKey uint64) {
 
 // place holds a new entry if it is delayed, and otherwise lets it arrive.
 func (q *queue) place(e *entry) {
-	if e.due != 0 && (e.ticket == nil || !e.ticket.fellDue) {
+	switch {
+	case e.ticket != nil && e.ticket.fellDue:
+		q.arrive(e)
+	case e.due != 0:
 		q.hold(e)
-	} else {
+	default:
+		if e.expires > 0 {
+			e.startTTL(q.broker.clock.now())
+		}
 		q.arrive(e)
 	}
 }
@@ -199,11 +214,10 @@ func (q *queue) extract(at spot) (e entry) {
 	case staged:
 		e, _ = q.staged.Remove(uint64(at.rank))
 	case held:
-		c, _ := q.held.Remove(uint64(at.rank), at.due)
-		e = entry{at.rank, at.due, c}
+		e = q.held.remove(at)
 	case outgoing:
 		return q.outbox.remove(at.rank)
-	case away:
+	case away, inFlight:
 	}
 	q.left(&e, at.place)
 	return e
@@ -224,8 +238,9 @@ func (q *queue) left(e *entry, from place) {
 func (q *queue) forget(c *content) {
 	if c.ticket != nil {
 		q.ids.remove(c)
+		q.dropWallExpiry(c.ticket)
 	}
-	if q.stored {
+	if q.stored && !c.isSuperseded() {
 		q.unstore(c)
 	}
 	c.releaseBody()
@@ -256,9 +271,7 @@ func (q *queue) eachWaiting(visit func(spot, *content)) {
 	for _, e := range q.staged.All() {
 		visit(spot{place: staged, rank: e.rank, due: e.due}, &e.content)
 	}
-	for t := range q.held.All() {
-		visit(spot{place: held, rank: rank(t.ID), due: t.Due}, t.Value)
-	}
+	q.held.each(visit)
 }
 
 // purge discards every waiting entry and returns how many there were. Dead
@@ -286,7 +299,8 @@ func (q *queue) purge(how string) int {
 func (q *queue) clearWaiting() {
 	q.ready.clear()
 	q.behind.clear()
-	q.held, q.staged = wheel.Wheel[content]{}, fifo.List[entry]{}
+	q.held.clear()
+	q.staged = fifo.List[entry]{}
 	q.load = load{}
 }
 

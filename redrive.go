@@ -3,16 +3,19 @@ package warren
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/warren/warren/internal/compact"
 )
 
-// Redrive sends the dead letters in queue, all or those with the given IDs,
+// Redrive sends the dead letters in a queue, all or those with the given IDs,
 // back to the queues they last died in, at attempt 1 and with their history.
-// What cannot go back, because its queue is gone or full, stays: Redrive then
-// returns how many did go, and an error.
-func (b *Broker) Redrive(ctx context.Context, queue string, ids ...string) (int, error) {
-	q, err := b.openQueue(ctx, queue)
+// What cannot go back, because its queue is gone or full, stays, as do the later
+// letters for that queue: Redrive then returns how many did go, and an error.
+func (b *Broker) Redrive(ctx context.Context, from string, ids ...string) (int, error) {
+	q, err := b.openQueue(ctx, from)
 	if err != nil {
 		return 0, err
 	}
@@ -27,11 +30,18 @@ func (b *Broker) Redrive(ctx context.Context, queue string, ids ...string) (int,
 		b.journal.barrier.RLock()
 	}
 	var moved, stayed int
+	var filled compact.Set[*queue] // a later letter would overtake the one that stayed
 	for i := range letters {
-		if ok, refusal := letters[i].move(q, &c); ok {
+		l := &letters[i]
+		if filled.Has(l.target) {
+			stayed++
+		} else if ok, refusal := l.move(q, &c); ok {
 			moved++
 		} else if refusal != nil {
 			stayed, err = stayed+1, cmp.Or(err, refusal)
+			if errors.Is(refusal, ErrFull) && !errors.Is(refusal, errNeverFits) {
+				filled.Add(l.target)
+			}
 		}
 	}
 	if b.journal != nil {
@@ -39,7 +49,7 @@ func (b *Broker) Redrive(ctx context.Context, queue string, ids ...string) (int,
 	}
 	c.run()
 	if err != nil {
-		err = fmt.Errorf("%w; %d of the dead letters stay in %q", err, stayed, queue)
+		err = fmt.Errorf("%w; %d of the dead letters stay in %q", err, stayed, from)
 	}
 	return moved, cmp.Or(c.commit.wait(ctx), err)
 }
@@ -62,7 +72,7 @@ func (q *queue) deadLetters(ids []string) (found []returning) {
 		if len(c.env.Read().Deaths) > 0 && (len(ids) == 0 || wanted[c.env.ID]) {
 			c.ticketed().spot = at
 			r := returning{original: c.ticket}
-			r.rank, r.body, r.env = cmp.Or(c.ticket.home, at.rank), plain(c.body), c.env
+			r.rank, r.body, r.env = cmp.Or(c.ticket.firstRank, at.rank), plain(c.body), c.env
 			if at.place == staged {
 				r.rank += q.lastRank &^ (rankStep - 1) // its commit will make it the youngest
 			}
@@ -97,6 +107,8 @@ func (r *returning) move(from *queue, c *chores) (moved bool, err error) {
 	switch {
 	case to.gone != nil:
 		err = to.gone
+	case exceeds(int64(a.size()), to.rules.MaxBytes):
+		err = to.tooSmallFor(&a.content)
 	case to.isOver(1, a.size()) || to.passesQueueLength(1):
 		err = queueError(to.name, ErrFull)
 	default:
@@ -108,7 +120,7 @@ func (r *returning) move(from *queue, c *chores) (moved bool, err error) {
 	}
 
 	from.lock()
-	if moved = from.gone == nil && r.original.place != away; moved {
+	if moved = from.gone == nil && r.original.place.isInQueue(); moved {
 		e := from.extract(r.original.spot)
 		from.discard(&e.content, "redriven")
 	}

@@ -1,6 +1,9 @@
 package warren_test
 
 import (
+	"context"
+	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -90,5 +93,45 @@ func TestRedriveKeepsTheOrderOfARetryingLetter(t *testing.T) {
 		r.ok(c.Stop(r.ctx))
 		r.ok(r.redrives(2))
 		r.yields("q", "first", "second")
+	})
+}
+
+func TestRedriveKeepsOrderWhenTheTargetFills(t *testing.T) {
+	const n = 20_000
+	inMemory(t, func(r *rig) {
+		r.withDLQ(warren.Queue{Name: "q", MaxLength: 100, Overflow: warren.Block})
+		var handled []string
+		r.consume("q", func(_ context.Context, m warren.Message[string]) error {
+			if len(m.Deaths()) == 0 {
+				return warren.Reject(nil)
+			}
+			handled = append(handled, m.Body)
+			return nil
+		})
+		r.sendAll("q", numbered(n)...)
+		r.ok(r.Idle(r.ctx))
+		for _, err := r.Redrive(r.ctx, "dlq"); err != nil; _, err = r.Redrive(r.ctx, "dlq") {
+			r.fails(err, warren.ErrFull)
+			r.ok(r.Idle(r.ctx))
+		}
+		r.ok(r.Idle(r.ctx))
+		assert.True(r, slices.Equal(numbered(n), handled))
+	})
+}
+
+func TestSmallLetterDoesNotOvertakeInARedrive(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		q := warren.Queue{Name: "q", Overflow: warren.Refuse, DeadLetter: warren.Route{Key: "dlq"}}
+		r.withDLQ(q)
+		for _, size := range []int{20, 6, 6, 1} {
+			r.ok(warren.Publish(r.ctx, r, "", "q", make([]byte, size)))
+			d, err := warren.Get[[]byte](r.ctx, r, "q")
+			r.ok(errors.Join(err, d.Reject(), r.Idle(r.ctx)))
+		}
+		q.MaxBytes = 10
+		r.ok(r.Update(r.ctx, q))
+		moved, err := r.Redrive(r.ctx, "dlq")
+		r.fails(err, warren.ErrFull, "3 of the dead letters stay")
+		assert.Equal(r, 1, moved, "only a letter that can never fit is passed")
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/seam"
@@ -111,7 +112,10 @@ func (b *Broker) reply(p *seam.Publishing) error {
 // call is a Call that waits on a broker.
 type call struct {
 	answered chan struct{}
-	ticket   ticket // for the first copy, to save an allocation
+	by       *handlerCall                // nil unless the caller is a handler
+	server   atomic.Pointer[handlerCall] // the handler that has the request, if by is set
+	servers  []workforce                 // of each copy's queue, if by is set
+	ticket   ticket                      // for the first copy, to save an allocation
 
 	mu     sync.Mutex // a leaf
 	copies []requestCopy
@@ -128,7 +132,7 @@ type requestCopy struct {
 }
 
 func (b *Broker) call(ctx context.Context, p *seam.Publishing) (seam.Message, error) {
-	c := &call{answered: make(chan struct{}), hopes: 1}
+	c := &call{answered: make(chan struct{}), hopes: 1, by: b.host.handlerOf(ctx)}
 	c.copies = c.one[:0]
 	address, number := b.replies.addCall(c)
 	d := p.Envelope.Details
@@ -136,7 +140,7 @@ func (b *Broker) call(ctx context.Context, p *seam.Publishing) (seam.Message, er
 	_, err := b.send(ctx, p, sendOptions{queueMustExist: true, call: c})
 	if err == nil {
 		c.loseHope(nil)
-		err = c.wait(ctx)
+		err = b.awaitReply(ctx, c)
 	}
 	b.replies.remove(address)
 	c.end(seam.Message{}, err)
@@ -148,12 +152,24 @@ func (b *Broker) call(ctx context.Context, p *seam.Publishing) (seam.Message, er
 	return c.reply, c.err
 }
 
+// awaitReply waits for c to end, unless that would be a deadlock.
+func (b *Broker) awaitReply(ctx context.Context, c *call) error {
+	if c.by != nil && len(c.servers) > 0 {
+		w := &wait{by: c.by, on: c.servers, call: c}
+		if !b.waits.begin(w) {
+			return queueError(c.servers[0].queue, fmt.Errorf("%w: a handler of %q would wait for a reply that only its own return can bring", ErrFull, c.by.queue()))
+		}
+		defer b.waits.end(w)
+	}
+	return c.wait(ctx)
+}
+
 // withdraw takes a request out of its queue, if it still waits there.
 func (r requestCopy) withdraw(expired bool) {
 	q := r.queue
 	q.lock()
 	defer q.unlock()
-	if r.ticket.place == away || r.ticket.place == outgoing || q.gone != nil {
+	if !r.ticket.place.isInQueue() || r.ticket.place == outgoing || q.gone != nil {
 		return
 	}
 	if e := q.extract(r.ticket.spot); expired {
@@ -172,6 +188,11 @@ func (c *call) follow(q *queue, request *content) {
 	}
 	request.ticketed().call, c.copies = c, append(c.copies, requestCopy{q, request.ticketed()})
 	c.hopes++
+	if c.by != nil {
+		servers := q.workforce()
+		servers.grouped = request.env.Group != "" && !q.groupIsFree(request.env.Group)
+		c.servers = append(c.servers, servers)
+	}
 }
 
 func (c *call) hasEnded() bool {

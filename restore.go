@@ -33,6 +33,7 @@ type restorer struct {
 	broker  *Broker
 	queues  map[uint64]*queue
 	moved   movedEntries
+	grouped []restoredEntry // they join last, since a retry leads its group wherever it stands
 	orphans []seam.Change
 	last    uint64
 	err     error
@@ -110,7 +111,7 @@ func (r *restorer) add(record *seam.Record) {
 	r.catchUp(record.Key)
 	e := restoredEntry{queue: q, served: record.Served, phase: record.Phase}
 	// The store does not say who shares a body, so each copy is taken to.
-	e.rank, e.due, e.env, e.expires = rank(record.Priority)|sharedBytes, record.Due, record.Envelope, record.Expires
+	e.rank, e.due, e.env, e.expires = rank(record.Priority)|sharedBytes|byWallClock, record.Due, record.Envelope, record.Expires
 	if record.Phase == seam.Ready { // these leave together, so they can share their room
 		e.body, e.ticket = r.bodies.hold(record.Body), &r.tickets.hold(ticket{}).value
 	} else {
@@ -119,13 +120,17 @@ func (r *restorer) add(record *seam.Record) {
 	t := e.ticket
 	t.size, t.failures, t.lastError = len(record.Body), int32(record.Failures), record.Error
 	t.record = storedAs{record.Key, record.Content, record.Order}
+	if record.Expires > 0 {
+		t.wallExpiry = record.Expires
+		q.held.wallExpiries++
+	}
 	// Deliveries are not stored, so any message that was ready may have been seen.
 	t.redelivered = record.Phase != seam.Delayed
 	if record.Order > record.Key {
 		moved := e
 		heap.Push(&r.moved, &moved)
 	} else {
-		e.restore()
+		r.restore(&e)
 	}
 }
 
@@ -133,7 +138,7 @@ func (r *restorer) add(record *seam.Record) {
 func (r *restorer) catchUp(key uint64) {
 	for len(r.moved) > 0 && r.moved.order(0) <= key {
 		e, _ := heap.Pop(&r.moved).(*restoredEntry)
-		e.restore()
+		r.restore(e)
 	}
 }
 
@@ -141,6 +146,11 @@ func (r *restorer) finish() {
 	b := r.broker
 	b.journal.sequence.Store(r.last)
 	r.catchUp(r.last)
+	for i := range r.grouped {
+		if e := &r.grouped[i]; e.queue.joinGroup(&e.entry) {
+			e.queue.makeReady(&e.entry)
+		}
+	}
 	if len(r.orphans) > 0 {
 		b.journal.append(stagedUpTo{}, r.orphans...)
 	}
@@ -160,21 +170,31 @@ func (r *restorer) finish() {
 	b.runOverdue()
 }
 
-func (r *restoredEntry) restore() {
-	q, e := r.queue, &r.entry
+func (r *restorer) restore(from *restoredEntry) {
+	q, e := from.queue, &from.entry
 	q.counts.enqueued++
 	q.track(e)
-	switch r.phase {
-	case seam.Parked:
-		q.post(&letter{entry: *e, parking: &parking{served: r.served}})
-	case seam.Delayed:
+	switch {
+	case from.phase == seam.Parked:
+		q.post(&letter{entry: *e, parking: &parking{served: from.served}})
+	case from.phase == seam.Delayed:
 		q.hold(e)
-	case seam.Ready:
-		q.arrive(e)
-	case seam.Retrying:
-		if q.rerank(e); e.env.Group == "" || q.joinGroup(e) {
-			e.ticket.home = e.rank
-			q.hold(e)
+	case from.phase == seam.Retrying:
+		q.rerank(e)
+		e.ticket.firstRank = e.rank
+		if e.env.Group != "" {
+			q.joinGroup(e)
 		}
+		if record := e.ticket.record; record.order == record.key || e.due > q.broker.clock.now() {
+			q.hold(e)
+		} else { // it had fallen due, and taken this place
+			q.rankLast(e)
+			q.makeReady(e)
+		}
+	case e.env.Group != "" && e.expires != nowOrNever:
+		q.rerank(e)
+		r.grouped = append(r.grouped, *from)
+	default:
+		q.arrive(e)
 	}
 }

@@ -1,9 +1,11 @@
 package warren
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/warren/warren/internal/seam"
@@ -98,23 +100,39 @@ func (w retryWaits) outcome(m *seam.Message, err error) seam.Outcome {
 }
 
 // fail settles a message for the error that its handler returned, and logs it.
-func (h *host) fail(ctx context.Context, queue string, l seam.Lease, waits retryWaits, err error) {
+func (h *host) fail(ctx context.Context, from origin, l seam.Lease, waits retryWaits, err error) {
 	m := l.Message()
 	o := waits.outcome(m, err)
 	switch p, isPanic := verdict[*panicked](err); {
 	case isPanic:
-		h.Logger().ErrorContext(ctx, "warren: handler panicked", failureAttributes(queue, m, err, "stack", string(p.stack))...)
+		h.logRepeated(ctx, slog.LevelError, "warren: handler panicked", from, failureAttributes(m, err, "stack", string(p.stack))...)
 	case ctx.Err() != nil && (o.Verb == seam.Retry || o.Reason == string(DeliveryLimit)):
 		// The consumer was cut short, which is no verdict on the message.
-		o.Verb, o.Wait = seam.Requeue, 0
+		o = seam.Outcome{Verb: seam.Release, Started: true}
 	case o.Error != "":
-		h.Logger().ErrorContext(ctx, "warren: handler failed", failureAttributes(queue, m, err)...)
+		h.logRepeated(ctx, slog.LevelError, "warren: handler failed", from, failureAttributes(m, err)...)
 	}
-	h.settle(queue, l, o)
+	h.settle(from, l, o)
 }
 
-func failureAttributes(queue string, m *seam.Message, err error, more ...any) []any {
-	attributes := []any{"queue", queue, "key", m.Envelope.Key, "attempt", m.Attempt, "error", err}
+// dropUnreadable rejects an event that a subscriber can never take. No other
+// consumer will come for it, and its queue has no dead-letter route.
+func (c *Consumer) dropUnreadable(l seam.Lease, err error) {
+	const mostTypes = 100 // their names may come from outside
+	m := l.Message()
+	name := cmp.Or(typeName(m.Envelope), fmt.Sprintf("%T", plain(m.Body)))
+	c.mu.Lock()
+	first := c.unreadable.Len() < mostTypes && c.unreadable.Add(name)
+	c.mu.Unlock()
+	if first {
+		c.host.Logger().Warn("warren: a subscriber dropped an event that it cannot take; further ones of this type are only counted",
+			c.attributes("key", m.Envelope.Key, "error", err)...)
+	}
+	c.host.settle(c.origin, l, seam.Outcome{Verb: seam.Reject, Error: errorText(err)})
+}
+
+func failureAttributes(m *seam.Message, err error, more ...any) []any {
+	attributes := []any{"key", m.Envelope.Key, "attempt", m.Attempt, "error", err}
 	if m.Envelope.ID != "" {
 		attributes = append(attributes, "id", m.Envelope.ID)
 	}
@@ -122,8 +140,8 @@ func failureAttributes(queue string, m *seam.Message, err error, more ...any) []
 }
 
 // settle is for a message whose holder has nobody to return an error to.
-func (h *host) settle(queue string, l seam.Lease, o seam.Outcome) {
+func (h *host) settle(from origin, l seam.Lease, o seam.Outcome) {
 	if err := l.Settle(o); err != nil && !errors.Is(err, ErrClosed) {
-		h.Logger().Warn("warren: a message was not settled, and will be delivered again", "queue", queue, "error", err)
+		h.logRepeated(context.Background(), slog.LevelWarn, "warren: a message was not settled, and will be delivered again", from, "error", err)
 	}
 }

@@ -3,11 +3,13 @@ package warren_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -86,17 +88,111 @@ func TestEndlessRetryWithNoWaitLetsOthersPass(t *testing.T) {
 	})
 }
 
-func TestRetryReturnsToItsPlace(t *testing.T) {
-	onBoth(t, func(r *rig) {
-		r.declare(warren.Queue{Name: "q"})
-		r.consume("q", func(ctx context.Context, m warren.Message[string]) error {
-			time.Sleep(2 * time.Second)
-			return failingOnce("a")(ctx, m)
+func TestRetryJoinsTheBackOfItsPriority(t *testing.T) {
+	for name, c := range map[string]struct {
+		queue warren.Queue
+		wait  time.Duration
+		want  []string
+	}{
+		"after a wait":          {warren.Queue{}, time.Second, []string{"a@0s", "b@2s", "c@4s", "low@6s", "a@8s"}},
+		"with no wait":          {warren.Queue{}, 0, []string{"a@0s", "b@2s", "c@4s", "low@6s", "a@8s"}},
+		"priorities":            {warren.Queue{MaxPriority: 1}, time.Second, []string{"a@0s", "b@2s", "c@4s", "a@6s", "low@8s"}},
+		"newest first":          {warren.Queue{MaxPriority: 1, NewestFirst: true}, 3 * time.Second, []string{"a@0s", "c@2s", "b@4s", "a@6s", "low@8s"}},
+		"newest first, no wait": {warren.Queue{MaxPriority: 1, NewestFirst: true}, 0, []string{"a@0s", "c@2s", "b@4s", "a@6s", "low@8s"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, func(r *rig) {
+				c.queue.Name = "q"
+				r.declare(c.queue)
+				r.consume("q", func(ctx context.Context, m warren.Message[string]) error {
+					time.Sleep(2 * time.Second)
+					return failingOnce("a")(ctx, m)
+				}, warren.Retry(c.wait))
+				for _, body := range []string{"a", "b", "c"} {
+					r.send("q", body, warren.Priority(1))
+					synctest.Wait()
+				}
+				r.send("q", "low")
+				r.pass(time.Minute)
+				r.saw(c.want...)
+			})
 		})
-		r.sendAll("q", "a", "b", "c")
-		r.pass(time.Minute)
-		r.saw("a@0s", "b@2s", "a@4s", "c@6s")
-	})
+	}
+}
+
+func TestFailingMessagesDoNotStarveAHealthyOne(t *testing.T) {
+	for _, result := range []error{errBoom, warren.Snooze(10 * time.Second)} {
+		for _, newestFirst := range []bool{false, true} {
+			inMemory(t, func(r *rig) {
+				r.declare(warren.Queue{Name: "q", NewestFirst: newestFirst})
+				if newestFirst {
+					r.send("q", "healthy")
+				}
+				r.sendAll("q", numbered(12)...)
+				r.consume("q", func(_ context.Context, m warren.Message[string]) error {
+					if m.Body == "healthy" {
+						return nil
+					}
+					time.Sleep(30 * time.Second)
+					return result
+				}, warren.Retry(10*time.Second))
+				if r.pass(time.Hour); !newestFirst {
+					r.send("q", "healthy")
+				}
+				r.pass(12 * 30 * time.Second)
+				assert.EqualValues(r, 1, r.stats("q").Acked)
+			})
+		}
+	}
+}
+
+func TestRetryAtTheBackStillLeadsItsGroup(t *testing.T) {
+	for _, result := range []error{errBoom, warren.Snooze(time.Second)} {
+		onBoth(t, func(r *rig) {
+			r.declare(warren.Queue{Name: "q"})
+			r.send("q", "leader", warren.Group("g"))
+			r.send("q", "follower", warren.Group("g"))
+			r.send("q", "before")
+			var c *warren.Consumer
+			r.ok(r.Pause(r.ctx, "q"))
+			c = r.consume("q", func(ctx context.Context, _ warren.Message[string]) error { return errors.Join(c.Stop(ctx), result) })
+			r.ok(r.Resume(r.ctx, "q"))
+			r.pass(time.Minute)
+			r.send("q", "after")
+			for range 2 {
+				r.holds("q", "before", "leader", "follower", "after")
+				if r.stored() {
+					r.restart(0)
+				}
+				before, leader := r.get("q", "before"), r.get("q", "leader")
+				r.ok(errors.Join(before.Requeue(), leader.Requeue()))
+			}
+			r.yields("q", "before", "leader", "follower", "after")
+		})
+	}
+}
+
+func TestInterruptedHandlerUsesNoAttempt(t *testing.T) {
+	for name, interrupt := range map[string]func(*rig, *warren.Consumer) error{
+		"Stop":     func(r *rig, c *warren.Consumer) error { return c.Stop(r.within(time.Second)) },
+		"Shutdown": func(r *rig, _ *warren.Consumer) error { return r.Shutdown(r.within(time.Second)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onDisk(t, func(r *rig) {
+				r.withDLQ(warren.Queue{Name: "q"})
+				r.sendAll("q", "a", "b")
+				for range 5 {
+					c := r.consume("q", untilCancelled)
+					synctest.Wait()
+					r.fails(interrupt(r, c), context.DeadlineExceeded)
+					<-c.Done()
+					assert.Zero(r, r.stats("q").Retried)
+					r.restart(0)
+				}
+				assert.Equal(r, 1, r.get("q", "a").Attempt())
+			})
+		})
+	}
 }
 
 func TestRejectSkipsTheRetries(t *testing.T) {

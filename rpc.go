@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/warren/warren/internal/seam"
@@ -125,7 +126,7 @@ func Serve[Req, Resp any](ctx context.Context, bus Bus, queue string, h func(con
 		}
 		return resp, sound(err)
 	}
-	return host.start(ctx, seam.ConsumeSpec{Queue: queue}, opts, true, func(ctx context.Context, m *seam.Message, _ *worker) error {
+	return host.start(ctx, seam.ConsumeSpec{Queue: queue}, opts, true, func(ctx context.Context, m *seam.Message, _ *runner) error {
 		return host.serve(ctx, queue, m, respond)
 	})
 }
@@ -142,6 +143,9 @@ func (h *host) serve(ctx context.Context, queue string, m *seam.Message, respond
 		var ours bool
 		if caller, ours = h.broker.replies.callAt(request.ReplyTo); ours && caller == nil {
 			return nil // its Call has returned
+		}
+		if caller != nil && caller.by != nil {
+			caller.server.Store(h.handlerOf(ctx))
 		}
 	}
 	handlerCtx := ctx
@@ -161,8 +165,8 @@ func (h *host) serve(ctx context.Context, queue string, m *seam.Message, respond
 		h.broker.answer(caller, resp)
 		return nil
 	}
-	if r := h.handlerOf(ctx); r != nil {
-		r.replied.Store(true)
+	if call := h.handlerOf(ctx); call != nil {
+		call.runner.replied.Store(true)
 	}
 	return h.reply(ctx, queue, m, resp, failure)
 }
@@ -181,7 +185,7 @@ func (h *host) reply(ctx context.Context, queue string, m *seam.Message, resp an
 		return err
 	}
 	if err != nil && !errors.Is(err, ErrNotFound) {
-		h.Logger().ErrorContext(ctx, "warren: a reply was not sent", failureAttributes(queue, m, err, "reply_to", request.ReplyTo)...)
+		h.logRepeated(ctx, slog.LevelError, "warren: a reply was not sent", origin{queue: queue}, failureAttributes(m, err, "reply_to", request.ReplyTo)...)
 	}
 	return failure
 }
@@ -193,7 +197,7 @@ func (h *host) failRequest(r *runner, m *seam.Message, failure error) error {
 		return failure
 	}
 	if !r.replied.Load() {
-		failure = h.reply(r.ctx, r.consumer.queue, m, nil, failure)
+		failure = h.reply(r.current.Load(), r.consumer.queue, m, nil, failure)
 	}
 	switch {
 	case says[rejection](failure), h.usable() != nil: // if closed, it is unanswered and stays

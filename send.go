@@ -37,7 +37,7 @@ func (b *Broker) send(ctx context.Context, p *seam.Publishing, o sendOptions) (*
 		if err := checkEntrance(r.exchange, env.Exchange); err != nil {
 			return nil, err
 		}
-		parcel := parcel{admission: admission{call: o.call, replace: p.Replace, keepFirst: p.KeepFirst}}
+		parcel := parcel{admission: admission{call: o.call, replace: p.Replace, keepFirst: p.KeepFirst, scheduled: p.Delay > 0 || p.At.Set}}
 		b.applyTerms(&parcel.entry, &p.Terms)
 		parcel.body, parcel.env = p.Body, env
 		if r.stored {
@@ -89,18 +89,14 @@ func (b *Broker) notePublished(x *exchange, p *seam.Publishing, routed bool) {
 	}
 }
 
-// applyTerms gives a new entry its priority and its deadlines.
+// applyTerms gives a new entry its priority, its due time and its TTL.
 func (b *Broker) applyTerms(e *entry, terms *seam.Terms) {
-	e.rank = rank(terms.Priority)
+	e.rank, e.expires = rank(terms.Priority), asTTL(terms.TTL)
 	if terms.Delay > 0 {
-		e.due = later(b.clock.now(), int64(terms.Delay))
-	} else if terms.At.Set {
-		if due := b.clock.reading(terms.At.Value); due > b.clock.now() {
-			e.due = due
-		}
-	}
-	if terms.TTL.Set {
-		e.expires = b.clock.expiry(e, int64(terms.TTL.Value))
+		e.due = later(b.clock.wall(), int64(terms.Delay))
+	} else if terms.At.Set && terms.At.Value > b.clock.wall() {
+		e.due = terms.At.Value
+		e.rank |= byWallClock
 	}
 }
 
@@ -159,8 +155,13 @@ func (b *Broker) distribute(ctx context.Context, queues []*queue, p *parcel) (co
 	for _, q := range queues {
 		q.lock()
 		refusal := error(mustWait{})
-		if q.blocked.Len() == 0 || p.replace || p.keepFirst { // no overtaking those who wait
+		if q.draining && b.host.handlerOf(ctx) == nil {
+			refusal = errShuttingDown // it began after the publish did, and may be over
+		} else if q.blocked.Len() == 0 || p.replace || p.keepFirst { // no overtaking those who wait
 			refusal = q.admit(p.copyFor(q))
+		}
+		if refusal != nil && errors.Is(refusal, ErrFull) {
+			q.warn(&q.warnings.refusal, "warren: a full queue is refusing publishes", "error", refusal)
 		}
 		q.release(&c)
 		if refusal == (mustWait{}) {

@@ -3,7 +3,9 @@ package warren_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -352,5 +354,103 @@ func TestShutdownCountsATransientMessageInAStoredQueue(t *testing.T) {
 		transient := &seam.Envelope{Key: "q", Details: &seam.Details{Transient: true}}
 		r.ok(errOf(seam.Root.Engine(r.Broker).Send(r.ctx, &seam.Publishing{Body: []byte("a"), Envelope: transient})))
 		r.fails(r.Shutdown(r.ctx), warren.ErrLost, `1 in queue "q"`)
+	})
+}
+
+func TestShutdownHandlesEveryPublishThatItAccepted(t *testing.T) {
+	for range 1000 {
+		ctx, b := t.Context(), warren.New(warren.WithLogger(slog.New(slog.DiscardHandler)))
+		require.NoError(t, b.Declare(ctx, warren.Queue{Name: "q"}))
+		var accepted, handled atomic.Int64
+		started := make(chan struct{})
+		_, err := warren.Consume(ctx, b, "q", func(context.Context, warren.Message[int]) error {
+			if handled.Add(1) == 1 {
+				close(started)
+			}
+			return nil
+		})
+		require.NoError(t, err)
+		var publishers sync.WaitGroup
+		for range 4 {
+			publishers.Go(func() {
+				for i := 0; i < 200 && warren.Publish(ctx, b, "", "q", i) == nil; i++ {
+					accepted.Add(1)
+				}
+			})
+		}
+		<-started
+		require.NoError(t, b.Shutdown(ctx))
+		publishers.Wait()
+		require.Equal(t, accepted.Load(), handled.Load())
+	}
+}
+
+// The hook holds a publish between the first check and its queue.
+func TestPublishThatShutdownOvertakesIsRefused(t *testing.T) {
+	slow := warren.WithHooks(warren.Hooks{Publish: func(ctx context.Context, to warren.Route, _ *warren.Properties, next func(context.Context) error) error {
+		if to.Key == "late" {
+			time.Sleep(time.Second)
+		}
+		return next(ctx)
+	}})
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"}, warren.Queue{Name: "late"})
+		r.consume("q", taking(time.Minute))
+		r.send("q", "a")
+		published := r.background(func() error { return r.try("late", "b") })
+		r.ok(r.Shutdown(r.ctx))
+		r.fails(<-published, warren.ErrClosed)
+	}, slow)
+}
+
+// keptContext returns the context of a handler that has returned, whose worker
+// has three more messages of a second each.
+func (r *rig) keptContext(q warren.Queue) context.Context {
+	r.declare(q)
+	kept := make(chan context.Context, 10)
+	r.consume("q", func(ctx context.Context, _ warren.Message[string]) error {
+		kept <- ctx
+		time.Sleep(time.Second)
+		return nil
+	})
+	r.sendAll("q", numbered(4)...)
+	r.pass(1500 * time.Millisecond)
+	return <-kept
+}
+
+func TestContextOfAFinishedHandlerIsAnOrdinaryOne(t *testing.T) {
+	for _, wait := range []func(*warren.Broker, context.Context) error{(*warren.Broker).Shutdown, (*warren.Broker).Idle} {
+		inMemory(t, func(r *rig) {
+			r.ok(wait(r.Broker, r.keptContext(warren.Queue{Name: "q"})))
+			assert.Equal(r, 4*time.Second, r.elapsed())
+		})
+	}
+	inMemory(t, func(r *rig) {
+		kept := r.keptContext(warren.Queue{Name: "q", MaxLength: 3, Overflow: warren.Block})
+		r.ok(warren.Publish(kept, r, "", "q", "fits"))
+		r.ok(warren.Publish(kept, r, "", "q", "waits"))
+		assert.Equal(r, 2*time.Second, r.elapsed())
+		r.background(func() error { return r.Shutdown(r.ctx) })
+		r.fails(warren.Publish(kept, r, "", "q", "outsider"), warren.ErrClosed)
+		r.pass(time.Minute)
+	})
+}
+
+func TestShutdownThatOutlivesItsHandlerWaitsForTheNext(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"}, warren.Queue{Name: "other"})
+		result := make(chan error, 1)
+		r.sendAll("q", "quit", "a", "b")
+		r.send("other", "c")
+		r.consume("other", taking(1500*time.Millisecond))
+		r.consume("q", func(ctx context.Context, m warren.Message[string]) error {
+			if m.Body == "quit" {
+				go func() { result <- r.Shutdown(ctx) }()
+			}
+			time.Sleep(time.Second)
+			return nil
+		})
+		r.ok(<-result)
+		assert.Equal(r, 3*time.Second, r.elapsed())
 	})
 }

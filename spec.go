@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/warren/warren/internal/seam"
@@ -153,10 +154,46 @@ func publicQueue(spec seam.Queue) Queue {
 	if r.MessageTTL.Set && q.MessageTTL == 0 {
 		q.MessageTTL = Immediately
 	}
+	if q.Overflow != 0 {
+		q.Overflow = Overflow(r.Overflow)
+	}
 	if r.Overflow == seam.RefuseAndDeadLetter {
 		q.Overflow = Refuse
 	}
 	return q
+}
+
+// rulesOver returns the rules that an Update to q leaves declared. A Queue cannot
+// say all that AMQP can, nor which values are a policy's, so a field that is as
+// Topology shows it stays as it was.
+func (q Queue) rulesOver(have seam.Queue) seam.Rules {
+	shown, rules, want := publicQueue(have), have.Rules, q.spec().Rules
+	if q.MessageTTL != shown.MessageTTL {
+		rules.MessageTTL = want.MessageTTL
+	}
+	if q.Expires != shown.Expires {
+		rules.Expires = want.Expires
+	}
+	if q.MaxLength != shown.MaxLength {
+		rules.MaxLength = want.MaxLength
+	}
+	if q.MaxBytes != shown.MaxBytes {
+		rules.MaxBytes = want.MaxBytes
+	}
+	if q.DeadLetter != shown.DeadLetter {
+		rules.DeadLetterExchange, rules.DeadLetterKey = want.DeadLetterExchange, want.DeadLetterKey
+	}
+	// RabbitMQ's default is to drop, which is not what a Queue with no Overflow asks for.
+	switch was, fromAMQP := have.Effective(), have.Args != nil; {
+	case q.Overflow != 0 || !fromAMQP:
+		if q.Overflow != shown.Overflow {
+			rules.Overflow = want.Overflow
+		}
+	case shown.Overflow == 0 && !q.LikeRabbitMQ && !was.MaxLength.Set && !was.MaxBytes.Set &&
+		(rules.MaxLength.Set || rules.MaxBytes.Set) && q.DeadLetter == Route{}:
+		rules.Overflow = seam.Refuse
+	}
+	return rules
 }
 
 func publicExchange(x seam.Exchange) Exchange {
@@ -167,7 +204,8 @@ func publicExchange(x seam.Exchange) Exchange {
 func queueConflict(have, want seam.Queue) error {
 	declared := have
 	declared.Policy, want.Policy = seam.Rules{}, seam.Rules{}
-	if declared.Effective().Overflow == want.Effective().Overflow {
+	leftOpen := want.Rules.Overflow == 0 && want.Args == nil && have.Args != nil && have.Effective().Overflow != seam.Evict // as Update leaves it
+	if leftOpen || declared.Effective().Overflow == want.Effective().Overflow {
 		want.Rules.Overflow = have.Rules.Overflow
 	}
 	// Go code may share a queue that an AMQP client or a definitions file made.
@@ -209,6 +247,9 @@ func difference[S comparable](have, want S) error {
 		}
 		return fmt.Sprintf("%+v", v)
 	}
-	return fmt.Errorf("%w: %s is %s, not %s; use the same value, or delete it first",
-		ErrConflict, a.Type().Field(i).Name, show(a.Field(i)), show(b.Field(i)))
+	field, advice := a.Type().Field(i).Name, "that cannot change, so use the same value or another name"
+	if slices.Contains([]string{"MessageTTL", "Expires", "DeadLetter", "MaxLength", "MaxBytes", "Overflow"}, field) {
+		advice = "use the same value, or change it with Broker.Update, which keeps the messages"
+	}
+	return fmt.Errorf("%w: %s is %s, not %s; %s", ErrConflict, field, show(a.Field(i)), show(b.Field(i)), advice)
 }

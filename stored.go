@@ -1,10 +1,12 @@
 package warren
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/wheel"
 )
 
 // journaled is what a stored queue keeps for the journal.
@@ -54,7 +56,7 @@ func phaseOf(e *entry, at place) seam.Phase {
 		return seam.Parked
 	case at != held:
 		return seam.Ready
-	case e.retrying():
+	case e.retried():
 		return seam.Retrying
 	}
 	return seam.Delayed
@@ -70,6 +72,9 @@ func (q *queue) put(e *entry, contentKey uint64, phase seam.Phase, served []stri
 	e.ticketed().record = storedAs{key, contentKey, key}
 	body, _ := e.body.([]byte)
 	state := e.state(phase)
+	if e.expires > 0 { // its TTL is yet to start
+		state.Expires = later(cmp.Or(wheel.RoundUp(e.due), q.broker.clock.wall()), e.expires)
+	}
 	state.Served = served
 	q.record(seam.PutMessage, seam.Record{
 		Key: key, Queue: q.storeKey, Content: contentKey, Body: body, Envelope: e.env, Priority: e.rank.priority(), State: state,
@@ -107,10 +112,6 @@ func (q *queue) pushStaged(e *entry) {
 	if q.rerank(e); e.isStored() {
 		q.journaled.staged = e.rank
 	}
-	if e.due == 0 && e.expires > 0 {
-		// Its TTL starts when it is ready, so until then expires is what it has left.
-		e.expires = max(1, e.expires-q.broker.clock.now())
-	}
 	e.moveTo(staged)
 	q.weigh(e, staged, 1)
 	q.staged.Push(uint64(e.rank), *e)
@@ -136,9 +137,6 @@ func (q *queue) committed(upTo rank, err error, c *chores) {
 			q.discard(&e.content, "not stored")
 			continue
 		}
-		if e.due == 0 && e.expires > 0 {
-			e.expires = later(q.broker.clock.now(), e.expires)
-		}
 		cause := e.trail()
 		q.place(&e)
 		q.fitArrival(cause)
@@ -147,10 +145,17 @@ func (q *queue) committed(upTo rank, err error, c *chores) {
 
 // restate stores a change to an entry's attempts or due time.
 func (q *queue) restate(e *entry, phase seam.Phase) {
-	if e.isStored() {
-		r := e.ticket.record
-		q.record(seam.UpdateMessage, seam.Record{Key: r.key, Content: r.content, State: e.state(phase)})
+	if !e.isStored() {
+		return
 	}
+	r, state := e.ticket.record, e.state(phase)
+	if e.retried() {
+		state.Phase = seam.Retrying // so that it still leads its group after a restart
+	}
+	if e.expires > 0 {
+		state.Expires = cmp.Or(e.ticket.wallExpiry, later(e.expires, q.held.skew))
+	}
+	q.record(seam.UpdateMessage, seam.Record{Key: r.key, Content: r.content, State: state})
 }
 
 // restage stores that a delayed entry has gone to the back of the queue, and
@@ -182,8 +187,11 @@ func (q *queue) unstore(c *content) {
 func (q *queue) storeParked(l *letter) {
 	if l.isStored() {
 		q.unstore(&l.content)
-		q.put(&l.entry, q.broker.journal.next(), seam.Parked, l.parking.served)
+	} else if !q.stored || !l.isSuperseded() || q.isTransient(&l.content) {
+		return
 	}
+	l.ticket.superseded = false
+	q.put(&l.entry, q.broker.journal.next(), seam.Parked, l.parking.served)
 }
 
 // define stores the queue's definition.

@@ -37,5 +37,4 @@ func (t *tasks) close() {
 	t.mu.Lock()
 	t.closed = true
 	t.mu.Unlock()
-	t.running.Wait()
 }

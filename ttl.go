@@ -3,6 +3,7 @@ package warren
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/warren/warren/internal/seam"
 	"github.com/warren/warren/internal/wheel"
@@ -25,6 +26,20 @@ type runExpiry struct {
 	timerID uint64
 }
 
+// asTTL is the expires of an entry that is not ready yet.
+func asTTL(ttl seam.Optional[time.Duration]) int64 {
+	if ttl.Set && ttl.Value <= 0 {
+		return nowOrNever
+	}
+	return int64(ttl.Value)
+}
+
+func (c *content) startTTL(now int64) {
+	if c.expires > 0 {
+		c.expires = later(now, c.expires)
+	}
+}
+
 func (c *content) expiredBy(now int64) bool { return c.expires != 0 && c.expires <= now }
 
 // watch makes sure that r is looked through by expires.
@@ -36,6 +51,19 @@ func (b *backlog) watch(r *run, expires int64) {
 	b.expiry.lastID++
 	r.expiry = runExpiry{max(expires, 1), b.expiry.lastID}
 	b.expiry.timers.Add(wheel.Timer[*run]{ID: r.expiry.timerID, Due: r.expiry.soonest, Value: r})
+}
+
+// rewatch follows a change to the entries' expiries.
+func (b *backlog) rewatch() {
+	if b.length == 0 {
+		return
+	}
+	b.runs.Ascend(func(r *run) bool {
+		for _, e := range r.live() {
+			b.watch(r, e.expires)
+		}
+		return true
+	})
 }
 
 func (b *backlog) unwatch(r *run) {
@@ -107,7 +135,7 @@ func (b *backlog) takeExpired(now int64, into []entry) []entry {
 func (q *queue) expire(b *backlog, from place, now int64) int {
 	var room [runLength]entry
 	expired := b.takeExpired(now, room[:0])
-	at := q.broker.clock.now()
+	at := q.broker.clock.wall()
 	for i := range expired {
 		q.left(&expired[i], from)
 		q.dieAt(at, &expired[i], Expired, nil)
@@ -209,8 +237,11 @@ func (q *queue) expireAll() {
 		q.left(&e, behind)
 		q.die(&e, QueueExpired, nil)
 	}
-	for t, ok := q.held.Pop(wheel.Never); ok; t, ok = q.held.Pop(wheel.Never) {
-		e = entry{rank(t.ID), t.Due, t.Value}
+	for q.held.Len() > 0 {
+		e, _ = q.held.pop(q.held.Next())
+		if e.env == nil {
+			continue // the wheel was early
+		}
 		q.left(&e, held)
 		q.die(&e, QueueExpired, nil)
 	}

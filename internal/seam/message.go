@@ -123,6 +123,7 @@ type Outcome struct {
 	Wait   time.Duration // for Retry, Snooze and GiveUp
 	Reason string        // for GiveUp: a warren.Reason
 	Error  string        // the handler's error, for the message's death
+	Started bool         // for Release: a handler has seen it, so it comes back as redelivered
 }
 
 // Verb is the kind of an Outcome.
@@ -132,7 +133,7 @@ type Verb uint8
 const (
 	Ack     Verb = iota // done
 	Requeue             // back to its old place, as a further attempt
-	Release             // back to its old place, as if it had never left
+	Release             // back to its old place, as the same attempt
 	Retry               // a further attempt after Wait
 	Snooze              // the same attempt after Wait
 	Reject              // dies as rejected; dropped if there is no dead-letter route

@@ -175,19 +175,28 @@ func (w *Wheel[T]) Next() int64 {
 	return w.first.soonest * Tick
 }
 
-// Pop removes the first timer, if its tick has come by now.
-func (w *Wheel[T]) Pop(now int64) (Timer[T], bool) {
+// Due returns the ID of the first timer, if its tick has come by now.
+func (w *Wheel[T]) Due(now int64) (id uint64, ok bool) {
 	for w.length > 0 && w.Next() <= now {
-		s := w.first
-		if s.soonest == s.latest {
-			id, t := s.timers.Pop()
-			w.removedFrom(s)
-			return Timer[T]{id, t.due, t.value}, true
+		if s := w.first; s.soonest == s.latest {
+			id, _ = s.timers.Front()
+			return id, true
 		}
-		s.divide()
+		w.first.divide()
 		w.first = nil
 	}
-	return Timer[T]{}, false
+	return 0, false
+}
+
+// Pop removes the first timer, if its tick has come by now.
+func (w *Wheel[T]) Pop(now int64) (Timer[T], bool) {
+	if _, ok := w.Due(now); !ok {
+		return Timer[T]{}, false
+	}
+	s := w.first
+	id, t := s.timers.Pop()
+	w.removedFrom(s)
+	return Timer[T]{id, t.due, t.value}, true
 }
 
 // All yields the timers in no particular order, with their values in place.
