@@ -93,3 +93,19 @@ func TestEnvelopeSurvivesItsHeaders(t *testing.T) {
 	require.NoError(t, SetHeaders(got, headers))
 	require.Equal(t, sent, got)
 }
+
+func TestConsumerTimeoutIsTheSmallerOfArgumentAndPolicy(t *testing.T) {
+	definition := table{"consumer-timeout": int64(2000)}
+	policy, err := PolicyRules(definition)
+	require.NoError(t, err)
+	require.Equal(t, definition, PolicyDefinition(policy))
+
+	for declared, want := range map[any]time.Duration{int16(1000): time.Second, int64(1) << 62: 2 * time.Second, "soon": 2 * time.Second} {
+		q := seam.Queue{Policy: policy, Args: table{"x-consumer-timeout": declared}}
+		require.Equal(t, seam.Some(want), ConsumerTimeout(q), declared)
+	}
+	require.False(t, ConsumerTimeout(seam.Queue{}).Set)
+
+	_, err = PolicyRules(table{"consumer-timeout": int64(-1)})
+	require.ErrorContains(t, err, "consumer-timeout: -1 is negative")
+}

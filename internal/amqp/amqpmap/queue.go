@@ -1,6 +1,7 @@
 package amqpmap
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -153,13 +154,35 @@ func typeOf(q seam.Queue) queueTypes {
 
 // PolicyRules returns what a policy's definition says about queues, and ignores
 // its other keys. Its error is an [*ArgError].
-func PolicyRules(definition map[string]any) (seam.Rules, error) { return rules(definition, "") }
+func PolicyRules(definition map[string]any) (seam.Rules, error) {
+	r, err := rules(definition, "")
+	r.ConsumerTimeout = timeoutIn(definition, consumerTimeout)
+	return r, cmp.Or(err, count.apply(definition, consumerTimeout))
+}
 
 // PolicyDefinition is the reverse of [PolicyRules].
 func PolicyDefinition(r seam.Rules) map[string]any {
 	definition := map[string]any{}
 	writeRules(definition, "", r)
+	if r.ConsumerTimeout.Set {
+		definition[consumerTimeout] = Milliseconds(r.ConsumerTimeout.Value)
+	}
 	return definition
+}
+
+// consumerTimeout is not among queueKeys, since RabbitMQ neither checks the
+// argument nor compares it when a queue is declared again.
+const consumerTimeout = "consumer-timeout"
+
+// ConsumerTimeout returns the smaller of q's x-consumer-timeout and its policy's.
+func ConsumerTimeout(q seam.Queue) seam.Optional[time.Duration] {
+	q.Rules.ConsumerTimeout = timeoutIn(q.Args, argPrefix+consumerTimeout)
+	return q.Effective().ConsumerTimeout
+}
+
+func timeoutIn(table map[string]any, name string) seam.Optional[time.Duration] {
+	ms, ok := Int(table[name])
+	return seam.Optional[time.Duration]{Value: time.Duration(min(max(ms, 0), MaxMilliseconds)) * time.Millisecond, Set: ok}
 }
 
 func rules(table map[string]any, prefix string) (seam.Rules, error) {
