@@ -18,6 +18,9 @@ import (
 type Options struct {
 	Bodies  bool // show message bodies, headers and properties, and handlers' errors
 	Actions bool // allow publish, cancel, redrive, purge and pause
+
+	// VirtualHost is the name that exported definitions have. Empty means "/".
+	VirtualHost string
 }
 
 // Handler returns a dashboard for b. It works under any path prefix, with or
@@ -118,7 +121,7 @@ func (h *handler) show(w http.ResponseWriter, query url.Values) error {
 
 func (h *handler) export(w http.ResponseWriter) error {
 	var file bytes.Buffer
-	if err := definitions.Export(&file, h.broker); err != nil {
+	if err := definitions.Export(&file, h.broker, definitions.VirtualHost(h.options.VirtualHost)); err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/json")

@@ -159,10 +159,10 @@ func TestBadRequests(t *testing.T) {
 }
 
 func TestExport(t *testing.T) {
-	s, copied := newSite(t, dashboard.Options{}, shop...), newSite(t, dashboard.Options{})
+	s, copied := newSite(t, dashboard.Options{VirtualHost: "shop"}, shop...), newSite(t, dashboard.Options{})
 	r := s.page("?page=export")
 	assert.Contains(t, r.header.Get("Content-Disposition"), "attachment")
-	_, err := definitions.Load(t.Context(), copied.Broker, strings.NewReader(r.html))
+	_, err := definitions.Load(t.Context(), copied.Broker, strings.NewReader(r.html), definitions.VirtualHost("shop"))
 	require.NoError(t, err)
 	assert.Equal(t, []string{"dead", "payments", "strays"}, copied.page("?page=queues").rows())
 }

@@ -31,13 +31,25 @@ type Skipped struct {
 
 func (s Skipped) String() string { return s.What + ": " + s.Why }
 
-// Option configures Load.
-type Option struct{ apply func(*loader) }
+// Option configures Load and Export.
+type Option struct{ apply func(*settings) }
 
-// VirtualHost chooses which of a file's virtual hosts to load. One that the file
-// lacks is [warren.ErrNotFound]. An empty name chooses none.
+type settings struct{ virtualHost string }
+
+func settingsOf(opts []Option) (s settings) {
+	for _, o := range opts {
+		if o.apply != nil {
+			o.apply(&s)
+		}
+	}
+	return s
+}
+
+// VirtualHost chooses which of a file's virtual hosts to load, or names the one
+// that is exported. For Load, one that the file lacks is [warren.ErrNotFound]. An
+// empty name is the same as leaving the option out.
 func VirtualHost(name string) Option {
-	return Option{func(l *loader) { l.hosts.chosen = name }}
+	return Option{func(s *settings) { s.virtualHost = name }}
 }
 
 // Load declares the exchanges, queues and bindings in r, which is an export of a
@@ -83,12 +95,7 @@ func load(ctx context.Context, b *warren.Broker, r io.Reader, opts []Option) ([]
 	if err != nil {
 		return nil, err
 	}
-	l := newLoader(doc, seam.Root.Engine(b))
-	for _, o := range opts {
-		if o.apply != nil {
-			o.apply(l)
-		}
-	}
+	l := newLoader(doc, seam.Root.Engine(b), settingsOf(opts).virtualHost)
 	if err := l.read(); err != nil {
 		return nil, err
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/warren/warren"
 )
 
-// document is a JSON object, split into its sections. Offsets into it become the
-// places in errors.
+// document is a JSON object, split into its sections. It keeps the text, so that
+// errors can give a line and column.
 type document struct {
 	text     []byte
 	sections map[string]section
@@ -97,7 +97,7 @@ func (d *document) decoder(s section) *json.Decoder {
 	return dec
 }
 
-// at adds a place to err.
+// at adds the line and column of offset to err.
 func (d *document) at(offset int, err error) error {
 	before := d.text[:offset]
 	column := utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:]) + 1
@@ -119,15 +119,16 @@ func (d *document) each(name string, visit func(*entry)) error {
 		if dec.Decode(&e.fields) != nil || e.fields == nil {
 			return d.at(e.offset, invalid("entry in %s: it must be an object", name))
 		}
-		if visit(&e); e.err != nil {
+		visit(&e)
+		if e.err != nil {
 			return d.at(e.offset, fmt.Errorf("%s: %w", e.what, e.err))
 		}
 	}
 	return nil
 }
 
-// head returns some of the sections as the fields of one entry.
-func (d *document) head(names ...string) *entry {
+// topLevel returns the named sections as the fields of one entry.
+func (d *document) topLevel(names ...string) *entry {
 	e := &entry{fields: make(map[string]any)}
 	for _, name := range names {
 		var value any

@@ -54,7 +54,7 @@ func (e *entry) required(name string) string {
 	return e.text(name)
 }
 
-// named returns the entry's name, by which errors call it from then on.
+// named returns the entry's name, and has later errors mention it.
 func (e *entry) named(kind string) string {
 	name := e.required("name")
 	if e.err == nil {
@@ -102,8 +102,8 @@ func (e *entry) table(name string) map[string]any {
 	return table
 }
 
-// settings is table where 6e4 means 60000. In a binding's arguments it does not,
-// since a header must have the type too.
+// settings is like table, but makes an integer of a whole float such as 6e4. A binding
+// must not use it, since a headers exchange compares types too.
 func (e *entry) settings(name string) map[string]any {
 	table := e.table(name)
 	for key, value := range table {

@@ -26,6 +26,6 @@ func ExampleLoadFile() {
 	}
 	fmt.Println("orders:", b.Stats().Queues["orders"].Ready)
 	// Output:
-	// skipped key "consumer-timeout" of policy "patient": it has no effect in warren
+	// skipped key "target-group-size" of policy "patient": it has no effect in warren
 	// orders: 1
 }

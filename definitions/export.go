@@ -17,29 +17,25 @@ import (
 	"github.com/warren/warren/internal/seam"
 )
 
-// exportedHost is named in every entry. A node's import needs one, and the import
-// of one virtual host overrides it.
-const exportedHost = "/"
-
 type object = map[string]any
 
 // Export writes b's exchanges, queues, bindings and policies as JSON that [Load]
-// and RabbitMQ read, for the virtual host "/". Queues that belong to one
-// connection or subscription are left out. If a name or an argument has no form in
-// JSON, Export writes nothing and returns [warren.ErrInvalid].
-func Export(w io.Writer, b *warren.Broker) error {
-	if err := export(w, b); err != nil {
+// and RabbitMQ read, for the virtual host "/" or the one that [VirtualHost] names.
+// Queues that belong to one connection or subscription are left out. If a name or
+// an argument has no form in JSON, Export writes nothing and returns [warren.ErrInvalid].
+func Export(w io.Writer, b *warren.Broker, opts ...Option) error {
+	if err := export(w, b, cmp.Or(settingsOf(opts).virtualHost, "/")); err != nil {
 		return fmt.Errorf("definitions: %w", err)
 	}
 	return nil
 }
 
-func export(w io.Writer, b *warren.Broker) error {
+func export(w io.Writer, b *warren.Broker, virtualHost string) error {
 	if b == nil {
 		return errNilBroker
 	}
 	engine := seam.Root.Engine(b)
-	x := exporter{inForce: policiesOf(engine), sections: make(map[string][]any)}
+	x := exporter{virtualHost: virtualHost, inForce: policiesOf(engine), sections: make(map[string][]any)}
 	x.addTopology(engine.Topology())
 	if x.err != nil {
 		return x.err
@@ -60,13 +56,14 @@ func export(w io.Writer, b *warren.Broker) error {
 }
 
 type exporter struct {
-	inForce  *policies
-	sections map[string][]any
-	err      error
+	virtualHost string // named in every entry, which a whole node's import needs
+	inForce     *policies
+	sections    map[string][]any
+	err         error
 }
 
 func (x *exporter) add(section string, item object) {
-	item["vhost"] = exportedHost
+	item["vhost"] = x.virtualHost
 	converted, err := toJSON(item)
 	if err != nil && x.err == nil {
 		x.err = invalid("entry in %s, %q: %v", section, cmp.Or(item["name"], item["destination"]), err)
@@ -89,7 +86,8 @@ func (x *exporter) addTopology(t seam.Topology) {
 	}
 	private := make(map[string]bool)
 	for _, q := range t.Queues {
-		if q.Owner != 0 || strings.HasPrefix(q.Name, reservedPrefix) || strings.HasPrefix(q.Name, seam.PrivatePrefix) {
+		namedByBroker := strings.HasPrefix(q.Name, reservedPrefix) || strings.HasPrefix(q.Name, seam.PrivatePrefix)
+		if q.Owner != 0 || namedByBroker {
 			private[q.Name] = true
 			continue
 		}
@@ -112,11 +110,14 @@ func (x *exporter) addTopology(t seam.Topology) {
 	}
 }
 
-// queueArgs spells out what RabbitMQ would otherwise decide differently.
+// queueArgs returns q's arguments, with its type and overflow made explicit where
+// RabbitMQ's defaults differ.
 func queueArgs(q seam.Queue) object {
 	const longest = amqpmap.MaxMilliseconds * time.Millisecond
 	q.Rules.MessageTTL.Value, q.Rules.Expires.Value = min(q.Rules.MessageTTL.Value, longest), min(q.Rules.Expires.Value, longest)
-	if r := q.Effective(); (r.MaxLength.Set || r.MaxBytes.Set) && r.Overflow == seam.Refuse && q.Policy.Overflow == 0 {
+	r := q.Effective()
+	bounded := r.MaxLength.Set || r.MaxBytes.Set
+	if bounded && r.Overflow == seam.Refuse && q.Policy.Overflow == 0 {
 		q.Rules.Overflow = seam.Refuse
 	}
 	args := amqpmap.QueueArgs(q)
@@ -124,8 +125,8 @@ func queueArgs(q seam.Queue) object {
 	return args
 }
 
-// addStoredPolicy exports what a policy left on one queue or exchange of a stored
-// broker, which keeps that but not the policy.
+// addStoredPolicy makes up a policy for one queue or exchange. A broker on disk stores
+// the effect of a policy but not the policy, so after a restart that is all it has.
 func (x *exporter) addStoredPolicy(name string, p policy) {
 	p.name, p.pattern = name+" ("+p.scope+")", "^"+regexp.QuoteMeta(name)+"$"
 	p.targets = targetsOf(p.scope, p.definition())
@@ -133,7 +134,8 @@ func (x *exporter) addStoredPolicy(name string, p policy) {
 }
 
 // addPolicy leaves out the keys that were skipped, since RabbitMQ refuses those of
-// older versions and absent plugins. Some of them kept the policy from a queue type.
+// older versions and absent plugins. Where such a key kept the policy off a queue
+// type, a narrower apply-to takes its place.
 func (x *exporter) addPolicy(p policy) {
 	definition := p.definition()
 	if len(definition) == 0 {
@@ -157,13 +159,13 @@ func (x *exporter) addPolicy(p policy) {
 	for _, scope := range []string{"classic_queues", "quorum_queues", "exchanges"} {
 		if p.targets&applyTo[scope] != 0 {
 			add(name, scope)
-			name = p.name + " (exchanges)" // only they can follow
+			name = p.name + " (exchanges)" // a second scope can only be the exchanges
 		}
 	}
 }
 
-// toJSON returns a copy of value that a headers exchange finds equal to it once
-// it has been written and loaded.
+// toJSON copies value into types that JSON can hold. Once loaded again, the copy
+// matches the same headers as value.
 func toJSON(value any) (_ any, err error) {
 	switch v := amqpmap.Value(value).(type) {
 	case []byte:

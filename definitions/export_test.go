@@ -40,6 +40,13 @@ func TestExportRoundTrips(t *testing.T) {
 	}
 }
 
+func TestAnExportLoadsUnderTheNameOfItsVirtualHost(t *testing.T) {
+	b, file := loaded(t, sample(t, "shop.json")), new(bytes.Buffer)
+	require.NoError(t, Export(file, b, VirtualHost("shop")))
+	assert.Equal(t, b.Topology(), loaded(t, file.String(), VirtualHost("shop")).Topology())
+	assert.NotContains(t, file.String(), `"/"`)
+}
+
 func TestAnExportOfGoDefinitionsBehavesLikeThem(t *testing.T) {
 	ctx, b := t.Context(), newBroker(t)
 	require.NoError(t, b.Declare(ctx, goTopology...))

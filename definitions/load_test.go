@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -80,10 +82,6 @@ func TestANodeOfRabbitMQ3(t *testing.T) {
 		warren.Queue{Name: "ledger", MaxLength: 50, LikeRabbitMQ: true},
 		warren.Binding{Exchange: "later", Key: "job", Queue: "jobs"},
 	}, b.Topology())
-	var what []string
-	for _, s := range skipped {
-		what = append(what, s.What)
-	}
 	assert.Equal(t, []string{
 		`users (1 in all)`, `permissions (1 in all)`, `global_parameters (1 in all)`, `the virtual host's limits`,
 		`key "ha-mode" of policy "mirror"`, `policy "keep"`, `"shovel" parameter "copy"`,
@@ -91,7 +89,7 @@ func TestANodeOfRabbitMQ3(t *testing.T) {
 		`binding from "later" to "log" with key "job"`, `binding from "later" to "watcher" with key "job"`,
 		`binding from "dice" to "jobs" with key ""`, `binding from "amq.rabbitmq.event" to "ledger" with key "#"`,
 		`argument "x-queue-mode" (1 in all)`, `virtual host "/"`,
-	}, what)
+	}, whatOf(skipped))
 }
 
 func TestChoosingAVirtualHost(t *testing.T) {
@@ -117,13 +115,97 @@ func TestDefaultQueueType(t *testing.T) {
 	for _, head := range []string{
 		`"metadata": {"default_queue_type": "quorum"}`,
 		`"vhosts": [{"name": "/", "metadata": {"default_queue_type": "quorum"}}]`,
-		`"vhosts": [{"name": "/", "default_queue_type": "quorum"}]`,
 	} {
 		b := loaded(t, "{"+queues+","+head+"}")
 		assert.Equal(t, []bool{true, false, false}, []bool{queueOf(t, b, "plain").Quorum, queueOf(t, b, "brief").Quorum, queueOf(t, b, "old").Quorum})
 		assert.True(t, seam.Root.Engine(b).Policies().DefaultQuorum())
 	}
 	assert.False(t, queueOf(t, loaded(t, "{"+queues+"}"), "plain").Quorum)
+}
+
+// handWritten are files with what RabbitMQ's import ignores. They are also put to a
+// real RabbitMQ, with VHOST replaced.
+var handWritten = map[string]struct {
+	file           string
+	quorum, routed []string // queues; the routed ones get a message with the key ""
+	skipped        []string
+}{
+	"a queue's type": {
+		file: `{"queues": [{"vhost": "VHOST", "name": "a", "type": "quorum"}, {"vhost": "VHOST", "name": "b", "type": "stream"},
+			{"vhost": "VHOST", "name": "c", "type": "quorum", "arguments": {"x-queue-type": "quorum"}}]}`,
+		quorum:  []string{"c"},
+		skipped: []string{`type "quorum" of queue "a"`, `type "stream" of queue "b"`},
+	},
+	"a queue's type against the default": {
+		file: `{"vhosts": [{"name": "VHOST", "default_queue_type": "quorum", "metadata": {"default_queue_type": "quorum"}}],
+			"queues": [{"vhost": "VHOST", "name": "a", "type": "classic"}, {"vhost": "VHOST", "name": "b", "exclusive": true}]}`,
+		quorum:  []string{"a"},
+		skipped: []string{`type "classic" of queue "a"`},
+	},
+	"a default outside metadata": {
+		file:    `{"vhosts": [{"name": "VHOST", "default_queue_type": "quorum"}], "queues": [{"vhost": "VHOST", "name": "a"}]}`,
+		skipped: []string{`default_queue_type "quorum" of virtual host "VHOST"`},
+	},
+	"no routing key": {
+		file: `{"exchanges": [{"vhost": "VHOST", "name": "x", "type": "topic"}],
+			"queues": [{"vhost": "VHOST", "name": "a"}, {"vhost": "VHOST", "name": "b"}, {"vhost": "VHOST", "name": "c"}, {"vhost": "VHOST", "name": "d"}],
+			"bindings": [
+				{"vhost": "VHOST", "source": "amq.fanout", "destination": "a", "destination_type": "queue"},
+				{"vhost": "VHOST", "source": "amq.fanout", "destination": "x", "destination_type": "exchange"},
+				{"vhost": "VHOST", "source": "amq.fanout", "destination": "amq.direct", "destination_type": "exchange"},
+				{"vhost": "VHOST", "source": "amq.fanout", "destination": "amq.match", "destination_type": "exchange"},
+				{"vhost": "VHOST", "source": "x", "destination": "b", "destination_type": "queue"},
+				{"vhost": "VHOST", "source": "amq.direct", "destination": "c", "destination_type": "queue"},
+				{"vhost": "VHOST", "source": "amq.match", "destination": "d", "destination_type": "queue"}]}`,
+		routed:  []string{"a", "d"},
+		skipped: []string{`binding from "x" to "b" with key ""`, `binding from "amq.direct" to "c" with key ""`},
+	},
+}
+
+// outcome returns b's quorum queues, and those that get a message from amq.fanout.
+func outcome(t *testing.T, b *warren.Broker) (quorum, routed []string) {
+	require.NoError(t, warren.Publish(t.Context(), b, "amq.fanout", "", 1))
+	for _, name := range slices.Sorted(maps.Keys(b.Stats().Queues)) {
+		if queueOf(t, b, name).Quorum {
+			quorum = append(quorum, name)
+		}
+		if b.Stats().Queues[name].Ready > 0 {
+			routed = append(routed, name)
+		}
+	}
+	return quorum, routed
+}
+
+func whatOf(skipped []Skipped) (what []string) {
+	for _, s := range skipped {
+		what = append(what, s.What)
+	}
+	return what
+}
+
+func TestWhatRabbitMQIgnoresIsSkipped(t *testing.T) {
+	for name, c := range handWritten {
+		t.Run(name, func(t *testing.T) {
+			b := newBroker(t)
+			skipped, err := Load(t.Context(), b, strings.NewReader(c.file))
+			require.NoError(t, err)
+			assert.Equal(t, c.skipped, whatOf(skipped))
+			quorum, routed := outcome(t, b)
+			assert.Equal(t, c.quorum, quorum)
+			assert.Equal(t, c.routed, routed)
+		})
+	}
+}
+
+func TestTheFirstOfRepeatedEntriesStands(t *testing.T) {
+	b := newBroker(t)
+	skipped, err := Load(t.Context(), b, strings.NewReader(`{"queues": [{"name": "a", "durable": false}, {"name": "a"}],
+		"exchanges": [{"name": "a", "type": "fanout"}, {"name": "a", "type": "topic"}]}`))
+	require.NoError(t, err)
+	assert.Equal(t, []string{`a repeat of exchange "a"`, `a repeat of queue "a"`}, whatOf(skipped))
+	assert.Equal(t, []warren.Definition{
+		warren.Exchange{Name: "a", Kind: warren.Fanout}, warren.Queue{Name: "a", Transient: true, LikeRabbitMQ: true},
+	}, b.Topology())
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -149,22 +231,22 @@ var badFiles = map[string]string{
 	`"queues": [{"name": ""}]}`:           `invalid name: it is empty`,
 	`"metadata": 7}`:                      `line 2, column 13: invalid metadata: 7 is not an object`,
 
-	`"queues": [{"name": "` + strings.Repeat("x", 256) + `"}]}`:                       `invalid name: 256 bytes`,
-	`"queues": [{"name": "a", "durable": "yes"}]}`:                                    `line 2, column 12: queue "a": invalid durable: "yes" is not true or false`,
-	`"queues": [{"name": "a", "arguments": {"x-message-ttl": -1}}]}`:                  `queue "a": invalid x-message-ttl: -1 is negative`,
-	`"queues": [{"name": "a", "arguments": {"x-expires": "60"}}]}`:                    `x-expires: "60" is not a whole number`,
-	`"queues": [{"name": "a", "arguments": {"n": 1e999}}]}`:                           `invalid arguments: "n"`,
-	`"queues": [{"name": "a", "type": "qourum"}]}`:                                    `"qourum" is not one of`,
-	`"queues": [{"name": "a", "type": "quorum", "durable": false}]}`:                  `a quorum queue must be durable`,
-	`"queues": [{"name": "a"}, {"name": "a", "durable": false}]}`:                     `line 2, column 27: warren: queue "a": already declared differently`,
-	`"queues": [{"name": "mine", "durable": false}]}`:                                 `line 2, column 12: warren: queue "mine": already declared differently`,
-	`"vhosts": [{"name": "a"}, {"name": "b"}], "queues": [{"name": "q"}]}`:            `invalid vhost: it is missing`,
-	`"policies": [{"name": "p", "pattern": "(", "definition": {"expires": 1}}]}`:      `policy "p": invalid pattern "(": missing closing )`,
-	`"policies": [{"name": "p", "pattern": "(a)\\1", "definition": {"expires": 1}}]}`: `invalid escape sequence; warren reads`,
-	`"policies": [{"name": "p", "pattern": "", "definition": {"expires": 0}}]}`:       `policy "p": invalid expires`,
-	`"policies": [{"name": "p", "pattern": "", "apply-to": "queue"}]}`:                `invalid apply-to: "queue" is not one of`,
-	`"policies": [{"name": "p", "pattern": ""}]}`:                                     `invalid definition`,
+	`"queues": [{"name": "` + strings.Repeat("x", 256) + `"}]}`:                             `invalid name: 256 bytes`,
+	`"queues": [{"name": "a", "durable": "yes"}]}`:                                          `line 2, column 12: queue "a": invalid durable: "yes" is not true or false`,
+	`"queues": [{"name": "a", "arguments": {"x-message-ttl": -1}}]}`:                        `queue "a": invalid x-message-ttl: -1 is negative`,
+	`"queues": [{"name": "a", "arguments": {"x-expires": "60"}}]}`:                          `x-expires: "60" is not a whole number`,
+	`"queues": [{"name": "a", "arguments": {"n": 1e999}}]}`:                                 `invalid arguments: "n"`,
+	`"queues": [{"name": "a", "arguments": {"x-queue-type": "qourum"}}]}`:                   `"qourum" is not one of`,
+	`"queues": [{"name": "a", "arguments": {"x-queue-type": "quorum"}, "durable": false}]}`: `a quorum queue must be durable`,
+	`"queues": [{"name": "mine", "durable": false}]}`:                                       `line 2, column 12: warren: queue "mine": already declared differently`,
+	`"vhosts": [{"name": "a"}, {"name": "b"}], "queues": [{"name": "q"}]}`:                  `invalid vhost: it is missing`,
+	`"policies": [{"name": "p", "pattern": "(", "definition": {"expires": 1}}]}`:            `policy "p": invalid pattern "(": missing closing )`,
+	`"policies": [{"name": "p", "pattern": "(a)\\1", "definition": {"expires": 1}}]}`:       `invalid escape sequence; warren reads`,
+	`"policies": [{"name": "p", "pattern": "", "definition": {"expires": 0}}]}`:             `policy "p": invalid expires`,
+	`"policies": [{"name": "p", "pattern": "", "apply-to": "queue"}]}`:                      `invalid apply-to: "queue" is not one of`,
+	`"policies": [{"name": "p", "pattern": ""}]}`:                                           `invalid definition`,
 
+	`"bindings": [{"source": "amq.direct", "destination": "typo", "destination_type": "queue"}]}`:           `line 2, column 14: warren: binding from "amq.direct" to "typo"`,
 	`"bindings": [{"source": "x", "destination": "mine", "destination_type": "q", "routing_key": ""}]}`:     `invalid destination_type`,
 	`"bindings": [{"source": "x", "destination": "typo", "destination_type": "queue", "routing_key": ""}]}`: `line 2, column 14: warren: binding from "x" to "typo"`,
 

@@ -6,51 +6,118 @@ import (
 	"regexp"
 	"regexp/syntax"
 	"strings"
+	"unicode/utf8"
 )
-
-// RabbitMQ's patterns are Perl's. Package regexp reads nearly all that people
-// write, but not lookaround, and ^(?!amq\.) is among the commonest policies. So
-// regexp/syntax compiles such a pattern with each lookaround as a named group, and
-// this file runs the result, in polynomial time where a library would backtrack.
 
 const (
 	maxPatternBytes = 16 << 10
-	repeatRoom      = 1024 // instructions; without a bound, a{999} written often fills the memory
-	lookPrefix      = "warren_look"
+	// maxRepeatSteps is how many instructions counted repeats may add to a pattern.
+	// Without it, a{999} written many times would fill the memory.
+	maxRepeatSteps = 1024
 )
 
-var (
-	// A token is quoted text, an escape or a class, in which "(" is a character,
-	// or else the start of a lookaround.
-	patternToken = regexp.MustCompile(`(?s)\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*\]|\(\?<?[=!]`)
-	lookNames    = map[string]string{"(?=": "_ahead", "(?!": "_ahead_not", "(?<=": "_behind", "(?<!": "_behind_not"}
-)
-
+// compilePattern compiles a policy's pattern, which RabbitMQ reads with PCRE.
 func compilePattern(pattern string) (matches func(name string) bool, err error) {
 	if len(pattern) > maxPatternBytes {
 		return nil, fmt.Errorf("it is longer than %d bytes", maxPatternBytes)
 	}
-	p, err := compileWithLookaround(pattern)
+	translated := translate(bytesAsRunes(pattern))
+	tree, err := syntax.Parse(translated, syntax.Perl)
 	if bad := new(syntax.Error); errors.As(err, &bad) {
-		return nil, fmt.Errorf("%s; warren reads Go's regular expressions, with lookahead and lookbehind", bad.Code)
+		return nil, fmt.Errorf("%s; warren reads PCRE without backreferences, atomic groups or possessive repeats", bad.Code)
 	} else if err != nil {
 		return nil, err
 	}
-	if quicker, err := regexp.Compile(pattern); err == nil {
-		return quicker.MatchString, nil
+	if steps(tree) > 4*len(pattern)+maxRepeatSteps {
+		return nil, errors.New("its counted repeats are far longer than any name; use * or +")
 	}
-	return p.matches, nil
+	var match func(string) bool
+	if strings.Contains(translated, lookaroundPrefix) {
+		p, err := compileProgram(tree)
+		if err != nil {
+			return nil, err
+		}
+		match = p.matches
+	} else {
+		re, err := regexp.Compile(translated)
+		if err != nil {
+			return nil, err
+		}
+		match = re.MatchString
+	}
+	return func(name string) bool { return match(bytesAsRunes(name)) }, nil
 }
 
-// program is a pattern, or what is inside one of its lookarounds.
-type program struct {
-	code            *syntax.Prog
-	looks           map[uint32]*program // by the capture slot that opens each
-	behind, negated bool
+// bytesAsRunes makes a character of each byte, since RabbitMQ matches bytes: there,
+// "é" takes two dots.
+func bytesAsRunes(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		return s
+	}
+	runes := make([]rune, len(s))
+	for i := range len(s) {
+		runes[i] = rune(s[i])
+	}
+	return string(runes)
 }
 
-// steps is about how many instructions tree compiles to. Compiling it to find out
-// would itself fill the memory.
+// nextToken matches the first token of a PCRE pattern.
+var nextToken = regexp.MustCompile(`(?s)^(?:` + strings.Join([]string{
+	`\\Q.*?(?:\\E|$)`, // quoted text
+	`\\.`,             // an escape
+	`\[\^?\]?(?:\[:\^?\w+:\]|\\.?|[^\]\\])*(?:\]|$)`, // a character class
+	`\(\?#[^)]*\)`,      // a comment
+	`\(\?<?[=!]`,        // the start of a lookaround
+	`\(\?[imsxU-]+[:)]`, // flags, for a new group or for the rest of this one
+	`.`,
+}, "|") + `)`)
+
+// translate rewrites what PCRE has and regexp/syntax lacks: lookaround, \Z, comments
+// and the flag x. Other syntax, mistakes included, is left for the parser.
+func translate(pattern string) string {
+	var out strings.Builder
+	extended := false // under the flag x, white space and # comments are ignored
+	var outer []bool  // the flag outside each open group
+	for pattern != "" {
+		token := nextToken.FindString(pattern)
+		pattern = pattern[len(token):]
+		switch {
+		case strings.HasPrefix(token, "(?#"), extended && strings.Contains(" \t\n\v\f\r", token):
+			token = ""
+		case extended && token == "#":
+			_, pattern, _ = strings.Cut(pattern, "\n")
+			token = ""
+		case token == `\Z`:
+			token = translate(`(?=\n?\z)`)
+		case token == "(":
+			outer = append(outer, extended)
+		case lookaroundNames[token] != "":
+			outer = append(outer, extended)
+			token = "(?P<" + lookaroundPrefix + lookaroundNames[token] + ">"
+		case strings.HasPrefix(token, "(?"):
+			if strings.HasSuffix(token, ":") {
+				outer = append(outer, extended)
+			}
+			token, extended = removeFlagX(token, extended)
+		case token == ")" && len(outer) > 0:
+			extended, outer = outer[len(outer)-1], outer[:len(outer)-1]
+		}
+		out.WriteString(token)
+	}
+	return out.String()
+}
+
+// removeFlagX takes x out of flags such as "(?ix)" or "(?i-x:", and returns whether
+// it is set after them.
+func removeFlagX(token string, extended bool) (string, bool) {
+	flags, end := token[len("(?"):len(token)-1], token[len(token)-1:]
+	set, cleared, _ := strings.Cut(flags, "-")
+	extended = (extended || strings.Contains(set, "x")) && !strings.Contains(cleared, "x")
+	return "(?" + strings.TrimSuffix(strings.ReplaceAll(flags, "x", ""), "-") + end, extended
+}
+
+// steps estimates how many instructions tree compiles to. Compiling it to find out
+// could itself fill the memory.
 func steps(tree *syntax.Regexp) int {
 	n := 1
 	if tree.Op == syntax.OpLiteral {
@@ -63,126 +130,4 @@ func steps(tree *syntax.Regexp) int {
 		return (n-1)*max(tree.Min, 1) + n*max(tree.Max-tree.Min, 0)
 	}
 	return n
-}
-
-func compileWithLookaround(pattern string) (*program, error) {
-	tree, err := syntax.Parse(patternToken.ReplaceAllStringFunc(pattern, func(token string) string {
-		if name, ok := lookNames[token]; ok {
-			return "(?P<" + lookPrefix + name + ">"
-		}
-		return token
-	}), syntax.Perl)
-	if err != nil {
-		return nil, err
-	}
-	if steps(tree) > 4*len(pattern)+repeatRoom {
-		return nil, errors.New("its counted repeats are far longer than any name; use * or +")
-	}
-	return compileTree(tree)
-}
-
-func compileTree(tree *syntax.Regexp) (p *program, err error) {
-	p = &program{looks: make(map[uint32]*program)}
-	if err = p.liftLooks(tree); err == nil {
-		p.code, err = syntax.Compile(tree.Simplify())
-	}
-	return p, err
-}
-
-// liftLooks compiles each lookaround on its own, and leaves an empty group in its place.
-func (p *program) liftLooks(tree *syntax.Regexp) error {
-	if strings.HasPrefix(tree.Name, lookPrefix) {
-		look, err := compileTree(tree.Sub[0])
-		look.behind, look.negated = strings.Contains(tree.Name, "_behind"), strings.HasSuffix(tree.Name, "_not")
-		p.looks[uint32(2*tree.Cap)], tree.Sub[0] = look, &syntax.Regexp{Op: syntax.OpEmptyMatch}
-		return err
-	}
-	for _, sub := range tree.Sub {
-		if err := p.liftLooks(sub); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// search is the state of one match. Positions are between the runes of text.
-type search struct {
-	text  []rune
-	known map[*program][]verdict // of each lookaround, by position
-}
-
-type verdict struct{ tried, found bool }
-
-func (p *program) matches(name string) bool {
-	s := search{[]rune(name), make(map[*program][]verdict)}
-	return s.run(p, 0, len(s.text))
-}
-
-func (s *search) holds(look *program, at int) bool {
-	verdicts := s.known[look]
-	if verdicts == nil {
-		verdicts = make([]verdict, len(s.text)+1)
-		if s.known[look] = verdicts; look.behind {
-			s.run(look, 0, len(s.text))
-		}
-	}
-	if !look.behind && !verdicts[at].tried {
-		verdicts[at] = verdict{true, s.run(look, at, at)}
-	}
-	return verdicts[at].found != look.negated
-}
-
-// run reports whether p matches from some position between first and last, by
-// following every way through p in step. For a lookbehind it notes instead each
-// position at which a match ends.
-func (s *search) run(p *program, first, last int) bool {
-	seenAt := make([]int, len(p.code.Inst)) // the position, plus one
-	now, next := make([]uint32, 0, 16), make([]uint32, 0, 16)
-	for at := first; at <= len(s.text) && (at <= last || len(now) > 0); at++ {
-		if at <= last {
-			now = append(now, uint32(p.code.Start))
-		}
-		for len(now) > 0 {
-			pc := now[len(now)-1]
-			if now = now[:len(now)-1]; seenAt[pc] == at+1 {
-				continue
-			}
-			seenAt[pc] = at + 1
-			switch inst := &p.code.Inst[pc]; inst.Op {
-			case syntax.InstMatch:
-				if !p.behind {
-					return true
-				}
-				s.known[p][at].found = true
-			case syntax.InstAlt, syntax.InstAltMatch:
-				now = append(now, inst.Out, inst.Arg)
-			case syntax.InstNop, syntax.InstCapture, syntax.InstEmptyWidth:
-				if s.passes(p, inst, at) {
-					now = append(now, inst.Out)
-				}
-			case syntax.InstRune, syntax.InstRune1, syntax.InstRuneAny, syntax.InstRuneAnyNotNL:
-				if inst.MatchRune(s.rune(at)) {
-					next = append(next, inst.Out)
-				}
-			}
-		}
-		now, next = next, now
-	}
-	return false
-}
-
-// passes tests an instruction that reads no text.
-func (s *search) passes(p *program, inst *syntax.Inst, at int) bool {
-	if inst.Op == syntax.InstEmptyWidth {
-		return syntax.EmptyOp(inst.Arg)&^syntax.EmptyOpContext(s.rune(at-1), s.rune(at)) == 0
-	}
-	return inst.Op != syntax.InstCapture || p.looks[inst.Arg] == nil || s.holds(p.looks[inst.Arg], at)
-}
-
-// rune is -1 outside the text, as regexp/syntax expects.
-func (s *search) rune(at int) rune {
-	if at < 0 || at >= len(s.text) {
-		return -1
-	}
-	return s.text[at]
 }

@@ -3,6 +3,7 @@ package definitions
 import (
 	"math/rand/v2"
 	"regexp"
+	"regexp/syntax"
 	"strings"
 	"testing"
 
@@ -22,6 +23,17 @@ var patterns = []struct{ pattern, matches, others string }{
 	{`(?i)^(?!A(?!b))\w`, "ab b", "a ac"},
 	{`(?<=a(?=bc))b`, "abc", "ab bc"},
 	{`(?=x)x[(?!]\(?=\Q(?=\E`, "x!=(?= x((=(?=", "xP=(?="},
+	{`\Aa\.dlq\Z`, "a.dlq", "a.dlq2 a.dlqZ"},
+	{`a\\Z|[\]Z]\Q\Z\E`, `a\Z Z\Z`, "a Z"},
+	{`^a(?# a comment, with ( and [ in it)+b`, "ab aab", "b"},
+	{"(?x) ^ a \\. # a comment, with ) in it\n b [#] \\# $ # and another", "a.b##", "a.b"},
+	{`^(?x: a b )#c`, "ab#c", "ab"},
+	{`^((?ix) a b )#c`, "AB#c", "ab ab#C"},
+	{`(?x)^(?! a b ) a (?-x)#c`, "a#c", "ab a"},
+	{`(?x)^(?i-x:#a) b`, "#Ab", "#a #aB"},
+	{`^caf..$`, "café", "cafe"},
+	{`^(?!x)café$|^thé$`, "café thé", "the"},
+	{`(?i)^aÉ`, "AÉ", "aé"},
 }
 
 func TestPatterns(t *testing.T) {
@@ -37,6 +49,21 @@ func TestPatterns(t *testing.T) {
 	}
 }
 
+func TestWhiteSpaceInPatterns(t *testing.T) {
+	for pattern, name := range map[string]string{`(?x)^a\ b[ ]c\Q \Ed$`: "a b c d", `^a b$`: "a b", `a\Z`: "a\n"} {
+		matches, err := compilePattern(pattern)
+		require.NoError(t, err)
+		assert.True(t, matches(name), pattern)
+	}
+}
+
+func TestPatternsThatAreRefused(t *testing.T) {
+	for _, pattern := range []string{`(a)\1`, `(?>a)`, `a++`, `(?#open`, `(?x)(a # )`, `[a`, `[a\`, `a\`, `a)`} {
+		_, err := compilePattern(pattern)
+		assert.Error(t, err, pattern)
+	}
+}
+
 func TestLookaroundAgreesWithPackageRegexp(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
 	draw := func(parts ...string) (s string) {
@@ -48,7 +75,9 @@ func TestLookaroundAgreesWithPackageRegexp(t *testing.T) {
 	for range 500 {
 		p := draw("a", "b*", ".", "é?", "[^a]", "(a|b.)+", "(a*)*", "a{2}", "^", "$", `\b`, "|", `\.`)
 		for with, without := range map[string]string{p: p, "^(?=" + p + ")": "^(?:" + p + ")", "(?<=" + p + ")$": "(?:" + p + ")$"} {
-			ours, err := compileWithLookaround(with)
+			tree, err := syntax.Parse(translate(with), syntax.Perl)
+			require.NoError(t, err)
+			ours, err := compileProgram(tree)
 			require.NoError(t, err)
 			theirs := regexp.MustCompile(without)
 			for range 5 {

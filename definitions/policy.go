@@ -30,9 +30,9 @@ var applyTo = map[string]targets{
 	"classic_queues": classicQueues, "quorum_queues": quorumQueues, "exchanges": exchanges, "streams": 0,
 }
 
-// refusedBy lists the keys that a queue type does not support. RabbitMQ passes
+// unsupportedKeys lists the keys that each queue type lacks. RabbitMQ passes
 // over a whole policy that has one, and tries the next.
-var refusedBy = map[targets][]string{
+var unsupportedKeys = map[targets][]string{
 	classicQueues: {"delivery-limit", "dead-letter-strategy", "max-in-memory-length", "max-in-memory-bytes", "target-group-size"},
 	quorumQueues: {
 		"max-priority", "queue-mode", "queue-master-locator",
@@ -41,11 +41,12 @@ var refusedBy = map[targets][]string{
 	classicQueues | quorumQueues: {"max-age", "stream-max-segment-size-bytes", "initial-cluster-size"},
 }
 
+// targetsOf returns what a policy with this apply-to and definition can govern.
 func targetsOf(scope string, definition map[string]any) targets {
 	t := applyTo[scope]
-	for refusers, keys := range refusedBy {
+	for queueTypes, keys := range unsupportedKeys {
 		if slices.ContainsFunc(keys, func(key string) bool { return definition[key] != nil }) {
-			t &^= refusers
+			t &^= queueTypes
 		}
 	}
 	return t
@@ -86,9 +87,9 @@ func policiesOf(engine seam.Engine) *policies {
 
 func (ps *policies) clone() *policies { return &policies{slices.Clone(ps.list), ps.defaultType} }
 
-// settle lets the last policy of each name stand, and puts them in order. RabbitMQ
+// sort keeps the last policy of each name, and orders them by priority. RabbitMQ
 // leaves ties open, and here the earlier policy wins.
-func (ps *policies) settle() {
+func (ps *policies) sort() {
 	type id struct {
 		name     string
 		operator bool
@@ -122,8 +123,8 @@ func (ps *policies) Queue(q seam.Queue) seam.Rules {
 		target = quorumQueues
 	}
 	user, operator := ps.find(false, target, q.Name).rules, ps.find(true, target, q.Name).rules
-	// An operator policy stands to a policy as a declaration does: the smaller
-	// number wins, and otherwise it does. Only Effective's defaults are unwanted.
+	// An operator policy overrides a policy just as a queue's arguments do, so Effective
+	// can merge the two. The next line undoes the defaults that it fills in.
 	merged := (&seam.Queue{Rules: operator, Policy: user}).Effective()
 	merged.DeadLetterKey, merged.Overflow = user.DeadLetterKey, cmp.Or(operator.Overflow, user.Overflow)
 	return merged
@@ -163,7 +164,8 @@ func (l *loader) addPolicy(e *entry, p policy) {
 	if p.priority, err = field[json.Number](e, "priority", "a number", "0").Float64(); err != nil {
 		e.fail(invalid("priority: it is out of range"))
 	}
-	if p.targets = targetsOf(p.scope, definition); p.targets == 0 {
+	p.targets = targetsOf(p.scope, definition)
+	if p.targets == 0 {
 		l.skip(e.what, "it applies to no classic queue, quorum queue or exchange")
 		l.policies.list = append(l.policies.list, p) // it still replaces one of its name
 		return

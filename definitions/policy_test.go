@@ -19,7 +19,7 @@ func TestOnePolicyAndOneOperatorPolicyGovernAQueue(t *testing.T) {
 	for name, want := range map[string]object{
 		"orders":      {"dead-letter-exchange": "dlx", "message-ttl": int64(60000), "max-length": int64(500), "overflow": "reject-publish"},
 		"orders.dead": {"max-length": int64(500), "overflow": "reject-publish"},
-		"mail":        {"delivery-limit": int64(3)},
+		"mail":        {"delivery-limit": int64(3), "consumer-timeout": int64(900000)},
 		// A classic queue passes over a policy with a delivery limit.
 		"mail.urgent": {"dead-letter-exchange": "dlx", "message-ttl": int64(60000), "max-length": int64(1000)},
 		// A policy that does nothing here still hides those below it.

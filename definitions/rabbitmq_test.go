@@ -95,6 +95,30 @@ func TestRabbitMQImportsAndExports(t *testing.T) {
 	}
 }
 
+func TestRabbitMQIgnoresTheSame(t *testing.T) {
+	for name, c := range handWritten {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v := newVHost(t)
+			v.call(http.MethodPost, "definitions", strings.ReplaceAll(c.file, "VHOST", v.name))
+			v.call(http.MethodPost, "exchanges/"+v.name+"/amq.fanout/publish", `{"properties": {}, "routing_key": "", "payload": "", "payload_encoding": "string"}`)
+			var queues []struct{ Name, Type string }
+			require.NoError(t, json.Unmarshal([]byte(v.call(http.MethodGet, "queues/"+v.name+"?sort=name", "")), &queues))
+			var quorum, routed []string
+			for _, q := range queues {
+				if q.Type == quorumType {
+					quorum = append(quorum, q.Name)
+				}
+				if v.call(http.MethodPost, "queues/"+v.name+"/"+q.Name+"/get", `{"count": 1, "ackmode": "ack_requeue_false", "encoding": "auto"}`) != "[]" {
+					routed = append(routed, q.Name)
+				}
+			}
+			assert.Equal(t, c.quorum, quorum)
+			assert.Equal(t, c.routed, routed)
+		})
+	}
+}
+
 func TestRabbitMQMatchesPatternsAlike(t *testing.T) {
 	t.Parallel()
 	v := newVHost(t)

@@ -10,14 +10,14 @@ import (
 	"github.com/warren/warren"
 )
 
-// virtualHosts are those that a file names, anywhere.
+// virtualHosts collects the names of virtual hosts, wherever a file mentions them.
 type virtualHosts struct {
 	chosen string
 	first  string
 	seen   map[string]bool
 }
 
-// wanted notes a name, and reports whether what belongs to it is to be loaded.
+// wanted records a name, and reports whether that virtual host is the one to load.
 func (v *virtualHosts) wanted(name string) bool {
 	if name == "" {
 		return true
@@ -26,7 +26,8 @@ func (v *virtualHosts) wanted(name string) bool {
 	return name == cmp.Or(v.chosen, v.first)
 }
 
-// check says whether the choice, or the lack of one, fits the names so far.
+// check fails if a choice is needed and none was made or, once the file is
+// completely read, if the chosen virtual host is not in it.
 func (v *virtualHosts) check(complete bool) error {
 	switch {
 	case v.chosen == "" && len(v.seen) > 1:
@@ -51,9 +52,10 @@ func (v *virtualHosts) list() string {
 	return strings.Join(quoted, ", ")
 }
 
-// readVirtualHosts reads the head of one virtual host's export, and a node's list.
+// readVirtualHosts reads their settings: at the top of one virtual host's export, or
+// in the list of a node's export.
 func (l *loader) readVirtualHosts() error {
-	head := l.doc.head("original_vhost_name", "limits", "metadata")
+	head := l.doc.topLevel("original_vhost_name", "limits", "metadata")
 	if l.hosts.wanted(head.text("original_vhost_name")) {
 		l.virtualHost(head)
 	}
@@ -75,8 +77,11 @@ func (l *loader) virtualHost(e *entry) {
 	if len(e.object("limits")) > 0 {
 		l.skip("the virtual host's limits", "warren does not limit connections or queues")
 	}
-	kind := queueType(e.text("default_queue_type"))
-	e.within("metadata", func() { kind = cmp.Or(queueType(e.text("default_queue_type")), kind) })
+	var kind string
+	e.within("metadata", func() { kind = queueType(e.text("default_queue_type")) })
+	if ignored := queueType(e.text("default_queue_type")); ignored != "" && ignored != cmp.Or(kind, classicType) {
+		l.skip(fmt.Sprintf("default_queue_type %.64q of %s", ignored, e.what), `RabbitMQ too reads it only inside "metadata"`)
+	}
 	if kind != "" {
 		l.policies.defaultType = kind
 	}
@@ -85,7 +90,7 @@ func (l *loader) virtualHost(e *entry) {
 	}
 }
 
-// inChosenHost has visit see only the entries that are to be loaded.
+// inChosenHost wraps visit so that it skips the entries of other virtual hosts.
 func (l *loader) inChosenHost(visit func(*entry)) func(*entry) {
 	return func(e *entry) {
 		name := e.text("vhost")
