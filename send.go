@@ -20,7 +20,7 @@ type sendOptions struct {
 func (b *Broker) send(ctx context.Context, p *seam.Publishing, o sendOptions) (*batch, error) {
 	env := p.Envelope
 	for _, x := range b.host.extensions {
-		if x.Fault != nil {
+		if x.Fault != nil && !p.Forwarded {
 			if err := x.Fault(); err != nil {
 				return nil, err
 			}
@@ -30,7 +30,7 @@ func (b *Broker) send(ctx context.Context, p *seam.Publishing, o sendOptions) (*
 		return nil, b.reply(p)
 	}
 	for first := true; ; first = false {
-		r := b.route(env.Exchange, env.Key, env)
+		r := b.routeOf(p)
 		if r == nil {
 			return nil, checkEntrance(nil, env.Exchange)
 		}
@@ -45,7 +45,7 @@ func (b *Broker) send(ctx context.Context, p *seam.Publishing, o sendOptions) (*
 				return nil, err
 			}
 		}
-		if first {
+		if first && !p.Forwarded {
 			b.notePublished(r.exchange, p, len(r.queues) > 0)
 		}
 		if len(r.queues) == 0 {
@@ -64,6 +64,22 @@ func (b *Broker) send(ctx context.Context, p *seam.Publishing, o sendOptions) (*
 		// Its queues were deleted on the way. That is over once the lock is free.
 		b.awaitTopology()
 	}
+}
+
+// routeOf returns nil if p needs an exchange that does not exist.
+func (b *Broker) routeOf(p *seam.Publishing) *route {
+	env := p.Envelope
+	if !p.Queues.Set {
+		return b.route(env.Exchange, env.Key, env)
+	}
+	r := &route{exchange: cmp.Or(b.exchanges.get(env.Exchange), b.exchanges.get(""))}
+	for _, name := range p.Queues.Value {
+		if q := b.queues.get(name); q != nil {
+			r.queues = append(r.queues, q)
+		}
+	}
+	r.stored = b.journal != nil && anyStored(r.queues)
+	return r
 }
 
 func (b *Broker) awaitTopology() { _ = b.changeTopology(func(*change) error { return nil }) }

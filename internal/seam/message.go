@@ -99,6 +99,12 @@ type Publishing struct {
 	Body     any
 	Envelope *Envelope
 	Terms
+
+	// Queues, if set, replaces routing: the message goes to those that still exist,
+	// even if its exchange is gone.
+	Queues Optional[[]string]
+	// Forwarded says that the message was published before, so extensions do not see it.
+	Forwarded bool
 }
 
 // Terms are how a message is to be queued.
