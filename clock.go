@@ -29,7 +29,7 @@ var wallStep atomic.Pointer[time.Duration]
 func (c *clock) begin() {
 	c.start = time.Now()
 	c.startUnix = wallTime(c.start)
-	c.canStep = c.start != c.start.Round(0) || wallStep.Load() != nil //nolint:staticcheck // == sees the monotonic reading
+	c.canStep = c.start != c.start.Round(0) || wallStep.Load() != nil // Round strips the monotonic reading
 }
 
 func wallTime(t time.Time) int64 {

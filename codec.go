@@ -194,7 +194,7 @@ func (h *host) view(queue *string, from seam.Message) Message[any] {
 // queue, which holds only bytes: t is an interface that no registered type
 // implements. An interface with no methods, such as any, always passes, since
 // it also takes the bytes that AMQP clients publish.
-func (h *host) checkDecodable(t reflect.Type) error { //nolint:unused // for Consume, Deliveries and Get
+func (h *host) checkDecodable(t reflect.Type) error {
 	if t.Kind() != reflect.Interface || t.NumMethod() == 0 || h.types.Implements(t) {
 		return nil
 	}

@@ -152,7 +152,8 @@ func BenchmarkBesideBusyGoroutines(b *testing.B) {
 			defer stop.Store(true)
 			for range 4 {
 				go func() {
-					for !stop.Load() {
+					for spins := 0; !stop.Load(); {
+						spins++
 					}
 				}()
 			}

@@ -163,11 +163,11 @@ func (q *queue) putBack(e *entry, o seam.Outcome) {
 		e.ticket.failures++
 		q.counts.retried++
 	}
-	switch {
-	case o.Verb == seam.Snooze, o.Verb == seam.GiveUp:
+	switch o.Verb {
+	case seam.Snooze, seam.GiveUp:
 		// These can repeat for ever, so even with no wait others get a turn.
 		q.retry(e, max(o.Wait, time.Nanosecond))
-	case o.Verb == seam.Retry:
+	case seam.Retry:
 		q.retry(e, o.Wait)
 	default:
 		q.alignExpiry(&e.content)

@@ -147,7 +147,9 @@ func (r *restorer) finish() {
 	b.journal.sequence.Store(r.last)
 	r.catchUp(r.last)
 	for i := range r.grouped {
-		if e := &r.grouped[i]; e.queue.joinGroup(&e.entry) {
+		e := &r.grouped[i]
+		e.queue.indexLate(&e.content)
+		if e.queue.joinGroup(&e.entry) {
 			e.queue.makeReady(&e.entry)
 		}
 	}

@@ -52,3 +52,13 @@ func TestAcksAttemptsAndPauseSurviveClose(t *testing.T) {
 		r.yields("dlq", "fails")
 	})
 }
+
+func TestCancelFindsAGroupedMessageAfterARestart(t *testing.T) {
+	onDisk(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.send("q", "grouped", warren.ID("a"), warren.Group("g"))
+		r.send("q", "delayed", warren.ID("b"), warren.Delay(time.Hour))
+		r.restart(0)
+		assert.True(r, r.cancel("q", "a"))
+	})
+}
