@@ -5,6 +5,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -14,14 +16,17 @@ import (
 
 // compare requires the same topology, counts and waiting messages.
 func (p *program) compare(t *rapid.T) {
-	if p.model == nil || p.model.open {
+	if p.model.open {
 		return
 	}
 	var defs []warren.Definition
 	stats := map[string]warren.QueueStats{}
 	for _, q := range p.model.queues {
 		if !q.gone {
-			defs, stats[q.Name] = append(defs, q.Queue), q.stats()
+			stats[q.Name] = q.stats()
+		}
+		if !q.gone && !isPrivate(q.Name) {
+			defs = append(defs, q.Queue)
 		}
 	}
 	require.Equal(t, stats, p.broker.Stats().Queues)
@@ -29,7 +34,9 @@ func (p *program) compare(t *rapid.T) {
 		defs = append(defs, x)
 	}
 	for _, b := range p.model.bindings {
-		defs = append(defs, b)
+		if !isPrivate(b.Queue) {
+			defs = append(defs, b)
+		}
 	}
 	require.Equal(t, sortedText(defs), sortedText(p.broker.Topology()))
 	for _, name := range slices.Sorted(maps.Keys(stats)) {
@@ -53,8 +60,8 @@ func (p *program) compareMessages(t *rapid.T, q *queue) {
 		var wanted, got []string
 		for i, m := range want {
 			body, _ := peeked[i].Body.([]byte)
-			seen := observe(peeked[i], body)
-			seen.due = peeked[i].Due().Sub(p.start)
+			seen := observe(p.start, peeked[i], body)
+			seen.due = (peeked[i].Due().Sub(p.start) + time.Millisecond - 1).Truncate(time.Millisecond) // deadlines round up
 			wanted, got = append(wanted, text(m)), append(got, text(seen))
 		}
 		if peeked = peeked[len(want):]; !ordered {
@@ -71,11 +78,15 @@ func (p *program) compareMessages(t *rapid.T, q *queue) {
 }
 
 // observe returns what a message shows, in the model's form.
-func observe[T any](m warren.Message[T], body []byte) *message {
+func observe[T any](start time.Time, m warren.Message[T], body []byte) *message {
 	colour, _ := m.Header("colour").(string)
+	deaths := slices.Clone(m.Deaths())
+	for i := range deaths {
+		deaths[i].Time = time.Time{}.Add(deaths[i].Time.Sub(start))
+	}
 	return &message{
 		body: string(body), exchange: m.Exchange(), key: m.Key(), id: m.ID(), group: m.Group(), colour: colour,
-		priority: m.Properties().Priority, deaths: m.Deaths(), attempt: m.Attempt(),
+		priority: m.Properties().Priority, deaths: deaths, attempt: m.Attempt(),
 	}
 }
 
@@ -86,7 +97,10 @@ func (m *message) describe() string {
 
 func (m *message) history() (text string) {
 	for _, d := range m.deaths {
-		text += fmt.Sprintf(" [%s in %s x%d from %q/%q]", d.Reason, d.Queue, d.Count, d.Exchange, d.Key)
+		if strings.Contains(d.Error, warren.ErrType.Error()) {
+			d.Error = warren.ErrType.Error() // the rest is the codec's wording
+		}
+		text += fmt.Sprintf(" [%s in %s x%d at %v from %q/%q: %s]", d.Reason, d.Queue, d.Count, d.Time.Sub(time.Time{}), d.Exchange, d.Key, d.Error)
 	}
 	return text
 }

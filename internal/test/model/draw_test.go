@@ -37,6 +37,7 @@ func drawQueue(t *rapid.T, name string) warren.Queue {
 		Name:         name,
 		MaxPriority:  sometimes[uint8](t, "MaxPriority", 2, 1, 2, 255),
 		Transient:    sometimes(t, "Transient", 4, true),
+		AutoDelete:   sometimes(t, "AutoDelete", 5, true),
 		LikeRabbitMQ: sometimes(t, "LikeRabbitMQ", 4, true),
 	}
 	q.NewestFirst = !q.LikeRabbitMQ && sometimes(t, "NewestFirst", 4, true)
@@ -76,18 +77,12 @@ func drawBinding(t *rapid.T) warren.Binding {
 	return b
 }
 
-// drawPublish returns a publish as the model takes it, and as options.
-func drawPublish(t *rapid.T, number int) (m message, ts terms, opts []warren.PublishOption) {
+func drawPublish(t *rapid.T, number int) (m message, ts terms) {
 	m = message{body: fmt.Sprint("m", number, oneOf(t, "padding", "", "...", "........")), key: oneOf(t, "queue", queueNames...)}
 	if m.exchange = sometimes(t, "exchange", 2, exchangeNames...); m.exchange != "" {
 		m.key = oneOf(t, "key", keys...)
 	}
 	ts = plain
-	add := func(wanted bool, option warren.PublishOption) {
-		if wanted {
-			opts = append(opts, option)
-		}
-	}
 	m.id, m.group, m.colour = sometimes(t, "ID", 2, ids...), sometimes(t, "Group", 2, "g", "h"), sometimes(t, "colour", 3, colours...)
 	m.priority, ts.mandatory = sometimes[uint8](t, "Priority", 2, 1, 2, 200), sometimes(t, "Mandatory", 3, true)
 	ts.replace = m.id != "" && sometimes(t, "Replace", 3, true)
@@ -95,6 +90,16 @@ func drawPublish(t *rapid.T, number int) (m message, ts terms, opts []warren.Pub
 	ts.delay = sometimes(t, "Delay", 4, drawDuration(t, "delay"))
 	if sometimes(t, "TTL", 3, true) {
 		ts.ttl = oneOf(t, "ttl", drawDuration(t, "ttl"), drawDuration(t, "ttl"), 0)
+	}
+	return m, ts
+}
+
+// drawOptions returns one of the ways to say m and ts.
+func drawOptions(t *rapid.T, m message, ts terms) (opts []warren.PublishOption) {
+	add := func(wanted bool, option warren.PublishOption) {
+		if wanted {
+			opts = append(opts, option)
+		}
 	}
 	add(m.id != "", oneOf(t, "how", warren.ID(m.id), warren.WithProperties(warren.Properties{ID: m.id})))
 	add(m.group != "", warren.Group(m.group))
@@ -105,5 +110,33 @@ func drawPublish(t *rapid.T, number int) (m message, ts terms, opts []warren.Pub
 	add(ts.keepFirst, warren.KeepFirst())
 	add(ts.delay != 0, oneOf(t, "how", warren.Delay(ts.delay), warren.At(time.Now().Add(ts.delay))))
 	add(ts.ttl != never, warren.TTL(ts.ttl))
-	return m, ts, opts
+	return opts
+}
+
+func drawConsumer(t *rapid.T) (*consumer, []warren.ConsumeOption) {
+	c := &consumer{workers: oneOf(t, "Concurrency", 1, 2, 1, 3), waits: defaultWaits, timeout: sometimes(t, "Timeout", 5, drawDuration(t, "timeout"))}
+	opts := []warren.ConsumeOption{warren.Timeout(c.timeout)}
+	if c.workers > 1 {
+		opts = append(opts, warren.Concurrency(c.workers))
+	}
+	if !sometimes(t, "default waits", 8, true) {
+		c.waits = make([]time.Duration, oneOf(t, "retries", 1, 2, 0, 3))
+		for i := range c.waits {
+			c.waits[i] = drawWait(t)
+		}
+		opts = append(opts, warren.Retry(c.waits...))
+	}
+	return c, opts
+}
+
+// drawWait is often over within a few steps.
+func drawWait(t *rapid.T) time.Duration {
+	return oneOf(t, "wait", time.Duration(rapid.IntRange(2, 9).Draw(t, "short"))*time.Millisecond, 0, drawDuration(t, "long"))
+}
+
+func drawVerdict(t *rapid.T, number int) verdict {
+	text := fmt.Sprint("failure ", number)
+	return oneOf(t, "verdict",
+		verdict{verb: "fail", text: text}, verdict{verb: "succeed"}, verdict{verb: "snooze", snooze: drawWait(t)}, verdict{verb: "fail", text: text},
+		verdict{verb: "reject", text: text}, verdict{verb: "succeed"}, verdict{verb: "panic", text: "panic: " + text}, verdict{verb: "reject"})
 }

@@ -10,21 +10,29 @@ import (
 	"github.com/warren/warren"
 )
 
-// model is a broker with no consumers, which does one thing at a time.
+// model is a broker that does one thing at a time.
 type model struct {
 	topology
 	queues []*queue // expired ones too
 	now    time.Duration
 	late   bool // it is doing what fell due while it was down
 
+	onDisk                   bool
+	consumers                []*consumer // ended ones too
+	idling, draining, closed bool        // somebody waits in Idle, or in Shutdown, or it is all over
+
 	// open is set when the rules allow more than one outcome, as when two queues
 	// send dead letters to a third at one instant. The model then knows no more.
-	open    bool
-	sources map[*queue]*queue // who has fed each queue at this instant; nil is the caller
+	open      bool
+	sources   map[*queue]*queue // who has fed each queue at this instant; nil is the caller
+	contested map[*queue]bool   // a worker is on its way to a message there at this instant
 }
 
-func newModel() *model {
-	return &model{topology: topology{exchanges: map[string]warren.Exchange{}}, sources: map[*queue]*queue{}}
+func newModel(onDisk bool) *model {
+	return &model{
+		topology: topology{exchanges: map[string]warren.Exchange{}}, onDisk: onDisk,
+		sources: map[*queue]*queue{}, contested: map[*queue]bool{},
+	}
 }
 
 func (b *model) queue(name string) *queue {
@@ -33,7 +41,7 @@ func (b *model) queue(name string) *queue {
 
 func (b *model) declareQueue(spec warren.Queue) error {
 	if b.queue(spec.Name) == nil {
-		b.queues = append(b.queues, &queue{Queue: spec})
+		b.queues = append(b.queues, &queue{Queue: spec, now: &b.now})
 	}
 	q := b.queue(spec.Name)
 	if q.evicts() == (&queue{Queue: spec}).evicts() {
@@ -68,6 +76,7 @@ func (b *model) bind(binding warren.Binding) error {
 // end takes q out of the topology.
 func (b *model) end(q *queue, keepLetters bool) {
 	b.unbind(func(binding warren.Binding) bool { return binding.Queue == q.Name && !q.gone })
+	q.detachAll(warren.ErrNotFound)
 	if q.gone, q.expired = true, keepLetters; keepLetters {
 		q.expireAll()
 	} else {
@@ -92,6 +101,7 @@ func (b *model) feeds(source, q *queue) {
 type terms struct {
 	delay, ttl                    time.Duration
 	mandatory, replace, keepFirst bool
+	byHandler                     bool
 }
 
 var plain = terms{ttl: never}
@@ -99,20 +109,31 @@ var plain = terms{ttl: never}
 // mostMessages ends a program in which a cycle with a fan-out doubles them at every round.
 const mostMessages = 100
 
-// admit gives q its own copy of a message.
-func (b *model) admit(source, q *queue, m message, t terms) error {
+// arrival returns m as it is when it has just arrived in a queue.
+func (b *model) arrival(m message, t terms) *message {
 	m.state, m.attempt, m.due, m.expires = ready, 1, b.now+t.delay, never
+	m.lastError, m.leads, m.superseded = "", false, false
 	if t.delay > 0 {
 		m.state = delayed
-	}
-	if q.MessageTTL != 0 {
-		t.ttl = min(t.ttl, max(q.MessageTTL, 0))
 	}
 	if t.ttl != never {
 		m.expires = m.due + t.ttl
 	}
+	return &m
+}
+
+// admit gives q its own copy of a message.
+func (b *model) admit(source, q *queue, original message, t terms) error {
+	if q.MessageTTL != 0 {
+		t.ttl = min(t.ttl, max(q.MessageTTL, 0))
+	}
+	m := b.arrival(original, t)
 	sameID := func(other *message) bool { return other.id == m.id }
-	if t.keepFirst && slices.ContainsFunc(q.messages, sameID) {
+	rivals := q.messages
+	if t.delay > 0 {
+		rivals = q.removable()
+	}
+	if t.keepFirst && slices.ContainsFunc(rivals, sameID) {
 		return warren.ErrDuplicate
 	}
 	var replaced []*message
@@ -120,7 +141,8 @@ func (b *model) admit(source, q *queue, m message, t terms) error {
 		replaced = filter(q.removable(), sameID)
 		b.open = b.open || len(replaced) > 0 && !q.fits(q.waiting()...) // it frees room, yet there is none
 	}
-	if !q.hasRoom(&m, replaced) {
+	b.open = b.open || b.contested[q] && q.dependsOnTiming()
+	if !q.hasRoom(m, replaced) {
 		return warren.ErrFull
 	}
 	b.feeds(source, q)
@@ -131,31 +153,51 @@ func (b *model) admit(source, q *queue, m message, t terms) error {
 	// Catching up does not wait for commits, so it may or may not see this message.
 	b.open = b.open || b.late && (source == q || t.ttl == 0 || q.evicts() && q.MaxLength+int(q.MaxBytes) > 0 || q.LikeRabbitMQ && q.MaxPriority > 0)
 	q.remove(replaced)
+	for _, other := range filter(q.in(inFlight), sameID) {
+		other.superseded = other.superseded || t.replace
+	}
+	// A group that the replaced message held up may go on before the new one is stored.
+	b.open = b.open || b.hasTaker(q) && q.head() != nil && (q.dependsOnTiming() || t.ttl == 0)
 	// An expired message that has just come to the head may die before an urgent one hides it.
 	b.open = b.open || q.LikeRabbitMQ && q.MaxPriority > 0 && q.head() != nil && q.head().expires <= b.now
 	// Of a queue that is over its limits already, the excess may go first or last.
 	b.open = b.open || q.evicts() && !q.fits(q.waiting()...) && (t.ttl == 0 || q.MaxPriority > 0)
 	q.counts.Enqueued++
+	b.place(q, m, t.ttl == 0)
+	return nil
+}
+
+// place puts a message that q has accepted where it belongs, which may be with a handler.
+func (b *model) place(q *queue, m *message, nowOrNever bool) {
 	// As in RabbitMQ, a TTL of 0 too waits for the head, and the length limit comes before it.
 	waits := q.LikeRabbitMQ && m.group == "" && q.head() != nil
-	b.open = b.open || q.LikeRabbitMQ && t.ttl == 0 && (m.state == delayed || waits && q.MaxPriority > 0)
-	if q.messages = append(q.messages, &m); t.ttl == 0 && m.state == ready && !waits {
+	b.open = b.open || q.LikeRabbitMQ && nowOrNever && (m.state == delayed || waits && q.MaxPriority > 0)
+	q.toBack(m, m.state)
+	switch {
+	case m.state == ready && b.takesAtOnce(q, m):
+		b.contested[q] = true
+		if nowOrNever {
+			b.begin(q, m)
+		}
+	case m.state == ready && nowOrNever && !waits:
 		reason := warren.Expired
 		if q.LikeRabbitMQ && q.evicts() && !q.fits(q.waiting()...) {
 			reason = warren.MaxLen
 		}
-		q.die(&m, reason, append(slices.Clone(m.trail), q))
+		q.die(m, reason, append(slices.Clone(m.trail), q))
 		q.shed(nil)
-	} else {
-		q.shed(m.trail)
+		return
 	}
-	return nil
+	b.dispatch(q) // only what no worker takes is evicted
+	q.shed(m.trail)
 }
 
 func (b *model) publish(m message, t terms) (err error) {
 	queues := b.route(m.exchange, m.key, m.colour)
 	_, exists := b.exchanges[m.exchange]
 	switch {
+	case b.draining && !t.byHandler:
+		return warren.ErrClosed
 	case len(queues) > 0:
 	case !exists:
 		return warren.ErrNotFound
@@ -168,72 +210,20 @@ func (b *model) publish(m message, t terms) (err error) {
 	return err
 }
 
-func (b *model) get(q *queue) *message {
-	q.lastUsed = b.now
-	m := q.head()
-	if m == nil || q.paused {
-		return nil
-	}
-	m.state = inFlight
-	return m
-}
-
-func (b *model) ack(q *queue, m *message) {
-	q.take(m)
-	q.counts.Acked++
-}
-
-func (b *model) reject(q *queue, m *message) {
-	q.die(m, warren.Rejected, nil)
-	b.afterRefusal(q)
-}
-
-func (b *model) requeue(q *queue, m *message) { b.retry(q, m, 0) }
-
-// mistype is what follows a Get of the wrong type.
-func (b *model) mistype(q *queue, m *message) {
-	// What follows from taking the message races with its coming back.
-	before := q.counts.Enqueued
-	b.moveLetters()
-	b.open = b.open || q.counts.Enqueued != before || q.head() != nil && q.head().expires <= b.now
-	if q.hasRoute() {
-		b.reject(q, m)
-		return
-	}
-	waits := []time.Duration{time.Second, 10 * time.Second, 5 * time.Minute}
-	b.retry(q, m, waits[min(m.attempt, len(waits))-1])
-}
-
-func (b *model) retry(q *queue, m *message, wait time.Duration) {
-	if q.gone {
-		q.die(m, warren.QueueExpired, nil)
-		return
-	}
-	m.attempt++
-	q.counts.Retried++
-	if m.state = ready; wait > 0 {
-		m.state, m.due = retrying, min(b.now+wait, m.expires)
-	}
-	b.afterRefusal(q)
-}
-
-// afterRefusal is RabbitMQ's own rule: it applies a limit to what comes back too.
-func (b *model) afterRefusal(q *queue) {
-	if q.LikeRabbitMQ {
-		q.shed(nil)
-	}
-}
-
 func (b *model) redrive(q *queue, ids []string) (moved int, failed bool) {
 	letters := filter(q.removable(), func(m *message) bool { return m.deaths != nil && (ids == nil || slices.Contains(ids, m.id)) })
+	slices.SortFunc(letters, func(a, b *message) int { return a.arrival - b.arrival })
+	refused := map[*queue]bool{}
 	for _, m := range letters {
 		b.open = b.open || m.state == parked && len(letters) > 1 // they have no place among the rest
 		home := b.queue(m.deaths[0].Queue)
-		if home == nil || !home.fits(append(home.waiting(), m)...) {
-			failed = true
+		if home == nil || refused[home] || !home.fits(append(home.waiting(), m)...) {
+			// Later letters must not overtake this one, unless it can never go.
+			failed, refused[home] = true, refused[home] || home != nil && home.fits(m)
 			continue
 		}
 		moved += q.remove([]*message{m})
+		b.open = b.open || b.hasTaker(q) && q.head() != nil // its group goes on, perhaps with another of the letters
 		back := *m
 		back.exchange, back.key, back.trail = m.deaths[0].Exchange, m.deaths[0].Key, nil
 		_ = b.admit(nil, home, back, plain) // it fits
@@ -244,12 +234,15 @@ func (b *model) redrive(q *queue, ids []string) (moved int, failed bool) {
 // restart keeps what is stored. Deadlines that passed are left to advance.
 func (b *model) restart(down time.Duration) {
 	b.now, b.late = b.now+down, down > 0
+	b.consumers, b.draining, b.closed = nil, false, false
 	for name, x := range b.exchanges {
 		if x.Transient {
 			b.deleteExchange(name)
 		}
 	}
 	for _, q := range b.queues {
+		q.remove(filter(q.in(inFlight), func(m *message) bool { return m.superseded }))
+		b.open = b.open || q.restartRaces()
 		q.counts, q.lastUsed = warren.QueueStats{Enqueued: uint64(len(q.messages))}, b.now
 		for _, m := range q.in(inFlight) {
 			m.state = ready
@@ -263,6 +256,12 @@ func (b *model) restart(down time.Duration) {
 // advance does all that is due by then, in order of time.
 func (b *model) advance(until time.Duration) {
 	for instant := time.Duration(-1); !b.open; {
+		for _, q := range b.queues {
+			// All that falls due together is ready before a worker chooses.
+			if !slices.ContainsFunc(q.in(delayed, retrying), func(m *message) bool { return m.due <= b.now }) {
+				b.dispatch(q)
+			}
+		}
 		b.moveLetters()
 		next, at := (*queue)(nil), never
 		for _, q := range b.queues {
@@ -279,12 +278,14 @@ func (b *model) advance(until time.Duration) {
 		}
 		if at > instant && (instant >= 0 || at > b.now) {
 			clear(b.sources)
+			clear(b.contested)
 		}
 		instant, b.now = max(instant, at), max(b.now, at)
 		b.fire(next, at)
 	}
 	b.now, b.late = until, false
 	clear(b.sources)
+	clear(b.contested)
 }
 
 // fire does the first of what is due in q at that time.
@@ -302,17 +303,21 @@ func (b *model) fire(q *queue, at time.Duration) {
 	m := due[0]
 	for _, other := range due[1:] { // only among equals is the order by age
 		b.open = b.open || other.state != m.state || m.state == retrying || m.state == ready && (q.level(other) != q.level(m) || m.group+other.group != "")
+		b.open = b.open || m.state == delayed && min(m.expires, other.expires) <= at && b.hasTaker(q) // a TTL of 0 cannot wait for a worker's choice
 	}
 	if q.LikeRabbitMQ && m.group != "" { // until its group goes on, another is at the head
 		b.open = b.open || slices.ContainsFunc(q.in(ready), func(other *message) bool { return other != m && other.expires <= b.now })
 	}
 	switch {
+	case m.state == delayed && m.expires <= at && b.takesAtOnce(q, m):
+		q.toBack(m, ready)
+		b.begin(q, m)
 	case m.expires <= at:
 		q.die(m, warren.Expired, nil)
-	case m.state == delayed:
-		q.toBack(m, ready)
+	case m.state == retrying:
+		q.rejoin(m)
 	default:
-		m.state = ready
+		q.toBack(m, ready)
 	}
 }
 

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -30,24 +31,41 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func TestInMemory(t *testing.T) { check(t, "") }
-func TestOnDisk(t *testing.T)   { check(t, filepath.Join(t.TempDir(), "warren.db")) }
+func TestInMemory(t *testing.T) { check(t, false) }
+func TestOnDisk(t *testing.T)   { check(t, true) }
 
-func check(t *testing.T, path string) {
+func check(t *testing.T, onDisk bool) {
+	t.Parallel()
+	// Consumers empty the queues, so backlogs get programs of their own.
+	t.Run("backlogs", func(t *testing.T) { checkPrograms(t, onDisk, (*program).backlogAction) })
+	t.Run("consumers", func(t *testing.T) { checkPrograms(t, onDisk, (*program).consumerAction) })
+}
+
+func checkPrograms(t *testing.T, onDisk bool, action func(*program, *rapid.T)) {
+	t.Parallel()
+	var path string
+	if onDisk {
+		path = filepath.Join(t.TempDir(), "warren.db")
+	}
 	var steps, brokers int
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
-			p := &program{ctx: context.Background(), path: path}
-			defer p.close(t)
+			var p *program
+			defer func() { p.end(t) }()
 			t.Repeat(map[string]func(*rapid.T){"step": func(t *rapid.T) {
-				if p.model == nil || p.model.open {
-					brokers++
+				if p == nil || p.model.open {
+					p.end(t)
+					p = newProgram(path)
 					p.begin(t)
+					brokers++
 				}
-				p.step(t)
+				action(p, t)
+				p.afterAction(t)
 				steps++
 			}})
-			p.compare(t)
+			if p != nil {
+				p.compare(t)
+			}
 		})
 	})
 	t.Logf("%d steps on %d brokers", steps, brokers)
@@ -55,13 +73,33 @@ func check(t *testing.T, path string) {
 
 // program does each thing to a broker and to the model.
 type program struct {
-	ctx       context.Context
-	path      string // empty in memory
-	broker    *warren.Broker
-	model     *model
-	start     time.Time
-	published int
-	out       []delivery
+	ctx     context.Context // ends with the program, and lets all that waits go
+	abandon context.CancelFunc
+	path    string // empty in memory
+	broker  *warren.Broker
+	log     bytes.Buffer
+	model   *model
+	start   time.Time
+	named   int
+	out     []delivery
+
+	consumers            []*pair       // that are not done
+	begun                chan *handler // and not yet compared with the model
+	handlers             []*handler    // that wait for their verdict
+	idling, shuttingDown *background
+	kept                 context.Context // of the last handler that has returned
+}
+
+func newProgram(path string) *program {
+	p := &program{path: path, model: newModel(path != ""), start: time.Now(), begun: make(chan *handler, 1000)}
+	p.ctx, p.abandon = context.WithCancel(context.Background())
+	return p
+}
+
+// number returns a new one for each message, consumer and error.
+func (p *program) number() int {
+	p.named++
+	return p.named
 }
 
 type delivery struct {
@@ -70,13 +108,9 @@ type delivery struct {
 	message *message
 }
 
-// begin starts afresh, with something to work on.
+// begin gives a new broker something to work on.
 func (p *program) begin(t *rapid.T) {
-	if p.close(t); p.path != "" {
-		require.NoError(t, os.RemoveAll(p.path))
-	}
 	t.Log("a new broker")
-	p.model, p.start = newModel(), time.Now()
 	p.open(t)
 	for _, name := range queueNames {
 		p.declare(t, drawQueue(t, name))
@@ -89,60 +123,83 @@ func (p *program) begin(t *rapid.T) {
 }
 
 func (p *program) open(t *rapid.T) {
-	quiet := warren.WithLogger(slog.New(slog.DiscardHandler))
+	logger := warren.WithLogger(slog.New(slog.NewJSONHandler(&p.log, nil)))
 	if p.out = nil; p.path == "" {
-		p.broker = warren.New(quiet)
+		p.broker = warren.New(logger)
 		return
 	}
-	b, err := disk.Open(p.path, quiet)
+	b, err := disk.Open(p.path, logger)
 	require.NoError(t, err)
 	p.broker = b
 }
 
-func (p *program) close(t *rapid.T) {
-	if p.broker != nil {
-		require.NoError(t, p.broker.Close())
+func (p *program) end(t *rapid.T) {
+	if p == nil || p.broker == nil {
+		return
 	}
+	err := p.broker.Close()
+	p.abandon()
+	synctest.Wait()
+	require.NoError(t, errors.Join(err, os.RemoveAll(p.path)))
 }
 
-func (p *program) step(t *rapid.T) {
-	actions := []func(*rapid.T){
-		p.publish, p.get, p.publish, p.settle, p.publish, p.get, p.settle, p.publish, p.wait, p.publish, p.get, p.settle,
-		p.cancel, p.redrive, p.mistype, p.changeTopology, p.administer, p.restart,
-	}
+// do takes one of actions. The first are drawn most often.
+func do(t *rapid.T, actions ...func(*rapid.T)) {
 	actions[rapid.IntRange(0, len(actions)-1).Draw(t, "action")](t)
-	p.pass(0)
+}
+
+func (p *program) backlogAction(t *rapid.T) {
+	do(t, p.publish, p.get, p.publish, p.settle, p.publish, p.get, p.settle, p.publish, p.wait, p.publish, p.get, p.settle,
+		p.cancel, p.redrive, p.mistype, p.changeTopology, p.administer, p.restart)
+}
+
+func (p *program) consumerAction(t *rapid.T) {
+	other := func(t *rapid.T) {
+		do(t, p.redrive, p.administer, p.cancel, p.settle, p.idle, p.changeTopology, p.subscribe, p.mistype, p.get)
+	}
+	ending := func(t *rapid.T) { do(t, p.stop, p.restart, p.stop, p.shutdown, p.stop, p.shutdown, p.close, p.stop) }
+	do(t, p.feed, p.finish, p.feed, p.finish, p.follow, p.wait, other, p.rush, p.finish, p.publish,
+		p.consume, ending, p.feed, p.finish, p.follow, p.wait, other)
+}
+
+func (p *program) afterAction(t *rapid.T) {
+	p.pass(t, 0)
 	// Looking makes a queue take in its inbox, so it must not happen every time.
 	if oneOf(t, "compare", true, false) {
 		p.compare(t)
 	}
-	p.pass(time.Millisecond)
+	p.pass(t, time.Millisecond)
 }
 
-func (p *program) pass(d time.Duration) {
-	if p.model.advance(time.Since(p.start) + d); !p.model.open {
-		time.Sleep(d)
+// pass lets time pass, and the broker come to rest.
+func (p *program) pass(t *rapid.T, d time.Duration) {
+	p.model.advance(time.Since(p.start) + d)
+	if p.model.open {
+		return
 	}
+	time.Sleep(d)
 	synctest.Wait()
+	p.compareCalls(t)
+	if p.shuttingDown != nil && p.model.isIdle() {
+		p.afterShutdown(t, nil)
+		return
+	}
+	p.shuttingDown.returnsIf(t, false, nil)
+	p.compareConsumers(t)
 }
 
 func (p *program) wait(t *rapid.T) {
 	d := drawDuration(t, "wait") * oneOf[time.Duration](t, "times", 1, 1, 4)
 	t.Log("wait", d)
-	p.pass(d)
+	p.pass(t, d)
 }
 
 func (p *program) restart(t *rapid.T) {
 	if p.path == "" {
 		p.publish(t)
-		return
+	} else {
+		p.close(t)
 	}
-	down := sometimes(t, "down", 2, drawDuration(t, "down"))
-	t.Log("restart after", down)
-	p.close(t)
-	time.Sleep(down)
-	p.open(t)
-	p.model.restart(down)
 }
 
 func (p *program) declare(t *rapid.T, def warren.Definition) {
@@ -162,6 +219,7 @@ func (p *program) declare(t *rapid.T, def warren.Definition) {
 func (p *program) changeTopology(t *rapid.T) {
 	queueName, exchangeName := oneOf(t, "queue", queueNames...), oneOf(t, "exchange", exchangeNames...)
 	q := p.model.queue(queueName)
+	bindings := filter(p.model.bindings, func(b warren.Binding) bool { return !isPrivate(b.Queue) })
 	var gone warren.Definition
 	switch change := oneOf(t, "change", "bind", "unbind", "redeclare", "queue", "exchange", "delete queue", "delete exchange"); {
 	case q == nil, change == "queue":
@@ -176,8 +234,8 @@ func (p *program) changeTopology(t *rapid.T) {
 	case change == "delete exchange":
 		gone = warren.Exchange{Name: exchangeName}
 		p.model.deleteExchange(exchangeName)
-	case change == "unbind" && len(p.model.bindings) > 0:
-		gone = oneOf(t, "binding", p.model.bindings...)
+	case change == "unbind" && len(bindings) > 0:
+		gone = oneOf(t, "binding", bindings...)
 		p.model.unbind(func(b warren.Binding) bool { return reflect.DeepEqual(b, gone) })
 	default:
 		p.declare(t, drawBinding(t))
@@ -188,15 +246,16 @@ func (p *program) changeTopology(t *rapid.T) {
 	}
 }
 
-// pick returns a queue. If the one that it draws is missing, it declares it.
+// pick returns a queue, by preference one with consumers. If the one that it
+// draws is missing, it declares it.
 func (p *program) pick(t *rapid.T) *queue {
-	name := oneOf(t, "queue", queueNames...)
+	name := oneOf(t, "queue", slices.Concat(p.consumed(), queueNames, p.consumed())...)
 	if p.model.queue(name) == nil {
 		_, err := p.broker.Purge(p.ctx, name)
 		require.ErrorIs(t, err, warren.ErrNotFound)
 		spec := drawQueue(t, name)
 		p.declare(t, spec)
-		p.pass(0)
+		p.pass(t, 0)
 	}
 	return p.model.queue(name)
 }
@@ -233,10 +292,17 @@ func (p *program) administer(t *rapid.T) {
 }
 
 func (p *program) publish(t *rapid.T) {
-	p.published++
-	m, ts, opts := drawPublish(t, p.published)
+	m, ts := drawPublish(t, p.number())
+	ctx := p.ctx
+	if p.kept != nil && p.kept.Err() == nil {
+		ctx = p.kept // which is an ordinary context now, also during a shutdown
+	}
+	p.send(ctx, t, m, ts)
+}
+
+func (p *program) send(ctx context.Context, t *rapid.T, m message, ts terms) {
 	t.Logf("publish at %v: %s %+v", p.model.now, m.describe(), ts)
-	err := warren.Publish(p.ctx, p.broker, m.exchange, m.key, []byte(m.body), opts...)
+	err := warren.Publish(ctx, p.broker, m.exchange, m.key, []byte(m.body), drawOptions(t, m, ts)...)
 	if want := p.model.publish(m, ts); !p.model.open {
 		sameError(t, want, err)
 	}
@@ -252,7 +318,7 @@ func (p *program) get(t *rapid.T) {
 			return
 		}
 		require.NoError(t, err, "want %s", m.body)
-		require.Equal(t, m.describe(), observe(d.Message, d.Body).describe())
+		require.Equal(t, m.describe(), observe(p.start, d.Message, d.Body).describe())
 		p.out = append(p.out, delivery{d, q, m})
 	})
 }
@@ -295,7 +361,11 @@ func (p *program) cancel(t *rapid.T) {
 
 func (p *program) redrive(t *rapid.T) {
 	p.on(t, func(q *queue) {
-		some := oneOf(t, "IDs", nil, ids[:1], ids[1:])
+		hasLetters := func(q *queue) bool {
+			return !q.gone && !isPrivate(q.Name) && slices.ContainsFunc(q.waiting(), func(m *message) bool { return m.deaths != nil })
+		}
+		q = oneOf(t, "source", append(filter(p.model.queues, hasLetters), q)...)
+		some := oneOf(t, "IDs", nil, ids[:1], nil, ids[1:])
 		t.Log("redrive", q.Name, some)
 		n, err := p.broker.Redrive(p.ctx, q.Name, some...)
 		if moved, failed := p.model.redrive(q, some); !p.model.open {
@@ -307,7 +377,10 @@ func (p *program) redrive(t *rapid.T) {
 
 func sameError(t *rapid.T, want, got error) {
 	require.Equal(t, want == nil, got == nil, "want %v, got %v", want, got)
-	for _, kind := range []error{warren.ErrNotFound, warren.ErrConflict, warren.ErrUnroutable, warren.ErrFull, warren.ErrDuplicate, warren.ErrEmpty, warren.ErrType} {
+	for _, kind := range []error{
+		warren.ErrNotFound, warren.ErrConflict, warren.ErrUnroutable, warren.ErrFull, warren.ErrDuplicate, warren.ErrEmpty, warren.ErrType,
+		warren.ErrClosed, warren.ErrLost, context.Canceled,
+	} {
 		require.Equal(t, errors.Is(want, kind), errors.Is(got, kind), "want %v, got %v", want, got)
 	}
 }

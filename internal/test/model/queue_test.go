@@ -29,7 +29,11 @@ type message struct {
 
 	state        state
 	attempt      int
+	arrival      int // its age among the queue's, which a retry does not change
 	due, expires time.Duration
+	lastError    string
+	leads        bool // it has been delivered, so its group waits for it wherever it stands
+	superseded   bool // it was replaced while in flight
 
 	served map[string]bool // the targets that have this dead letter
 	trail  []*queue        // where its arrival, or that of its killer, killed at once
@@ -37,12 +41,17 @@ type message struct {
 
 type queue struct {
 	warren.Queue
-	messages []*message // oldest first
+	now      *time.Duration // the model's
+	messages []*message     // oldest first, but a retry counts as new, or under NewestFirst as old
 	paused   bool
+	arrivals int
 	lastUsed time.Duration
 	gone     bool
 	expired  bool // gone, but for its dead letters
 	counts   warren.QueueStats
+
+	consumers []*consumer // that are attached
+	begun     []*call
 }
 
 func (q *queue) hasRoute() bool { return q.DeadLetter != warren.Route{} }
@@ -65,7 +74,18 @@ func (q *queue) take(m *message) {
 
 func (q *queue) toBack(m *message, s state) {
 	q.take(m)
-	m.state, q.messages = s, append(q.messages, m)
+	q.arrivals++
+	m.state, m.arrival, q.messages = s, q.arrivals, append(q.messages, m)
+}
+
+// rejoin makes a retry the last of its priority to be delivered.
+func (q *queue) rejoin(m *message) {
+	q.take(m)
+	if m.state = ready; q.NewestFirst {
+		q.messages = slices.Insert(q.messages, 0, m)
+	} else {
+		q.messages = append(q.messages, m)
+	}
 }
 
 func (q *queue) remove(messages []*message) int {
@@ -94,9 +114,18 @@ func (q *queue) byDue() []*message {
 	return messages
 }
 
-// isBehind reports whether an older message of m's group has yet to finish.
-func (q *queue) isBehind(m *message) bool {
-	return m.group != "" && m != first(q.in(ready, retrying, inFlight), func(other *message) bool { return other.group == m.group })
+// leader returns the message that the rest of a group waits for.
+func (q *queue) leader(group string) *message {
+	members := filter(q.in(ready, retrying, inFlight), func(m *message) bool { return m.group == group })
+	return cmp.Or(first(members, func(m *message) bool { return m.leads }), first(members, func(*message) bool { return true }))
+}
+
+func (q *queue) isBehind(m *message) bool { return m.group != "" && m != q.leader(m.group) }
+
+// dependsOnTiming reports whether it matters if a worker takes a message just before
+// another arrives, or just after.
+func (q *queue) dependsOnTiming() bool {
+	return q.MaxPriority > 0 || q.NewestFirst || q.MaxLength > 0 || q.MaxBytes > 0 || q.MessageTTL == warren.Immediately
 }
 
 func (q *queue) head() *message {
@@ -129,6 +158,15 @@ func (q *queue) hasRoom(m *message, replaced []*message) bool {
 	return m.state == ready || q.fits(after(q.in(delayed, retrying))...)
 }
 
+// restartRaces reports whether it matters that a message with a TTL of 0 arrives
+// again at a restart, before the groups have formed and before all that fell due.
+func (q *queue) restartRaces() bool {
+	nowOrNever := func(m *message) bool { return m.expires == m.due }
+	grouped := slices.ContainsFunc(q.messages, func(m *message) bool { return m.group != "" })
+	return slices.ContainsFunc(q.in(inFlight), nowOrNever) && len(q.messages) > 1 && (q.hasRoute() || q.LikeRabbitMQ) ||
+		slices.ContainsFunc(q.in(ready), nowOrNever) && grouped
+}
+
 // deadline is when time alone next does something to m.
 func (q *queue) deadline(m *message) time.Duration {
 	switch {
@@ -141,7 +179,7 @@ func (q *queue) deadline(m *message) time.Duration {
 }
 
 func (q *queue) leaseEnd() time.Duration {
-	if q.Expires == 0 || q.gone {
+	if q.Expires == 0 || q.gone || len(q.consumers) > 0 {
 		return never
 	}
 	return q.lastUsed + q.Expires
@@ -154,7 +192,7 @@ func (q *queue) die(m *message, reason warren.Reason, trail []*queue) {
 		q.counts.Dropped++
 		return
 	}
-	death := warren.Death{Queue: q.Name, Exchange: m.exchange, Key: m.key, Reason: reason}
+	death := warren.Death{Queue: q.Name, Exchange: m.exchange, Key: m.key, Reason: reason, Time: time.Time{}.Add(*q.now)}
 	var others []warren.Death
 	for _, earlier := range m.deaths {
 		switch {
@@ -166,7 +204,7 @@ func (q *queue) die(m *message, reason warren.Reason, trail []*queue) {
 			death.Count = earlier.Count
 		}
 	}
-	death.Count++
+	death.Count, death.Error = death.Count+1, m.lastError
 	m.deaths, m.served, m.trail = append([]warren.Death{death}, others...), map[string]bool{}, trail
 	q.toBack(m, parked)
 }
@@ -190,6 +228,7 @@ func (q *queue) expireAll() {
 
 func (q *queue) stats() warren.QueueStats {
 	s := q.counts
+	s.Consumers = len(q.consumers)
 	s.Ready, s.Delayed, s.InFlight = len(q.in(ready)), len(q.in(delayed, retrying, parked)), len(q.in(inFlight))
 	return s
 }
