@@ -2,10 +2,12 @@ package codec
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -42,10 +44,15 @@ func (JSON) Marshal(v any) ([]byte, error) {
 			return nil, err
 		}
 	}
-	if tr.hasInterface && hasLongInteger(data) {
-		return markFloats(data, value)
+	if !tr.hasInterface || !hasLongInteger(data) {
+		return data, nil
 	}
-	return data, nil
+	if tr.hasOwnInterface {
+		if err := checkDigitsReturn(data, value.Type()); err != nil {
+			return nil, err
+		}
+	}
+	return markFloats(data, value)
 }
 
 // Unmarshal implements [Format]. v points to a zero value.
@@ -57,7 +64,8 @@ func (JSON) Unmarshal(data []byte, v any) error {
 	if err := json.Unmarshal(data, v); err != nil {
 		return err
 	}
-	if traitsOf(into.Type()).hasInterface && hasLongInteger(data) {
+	tr := traitsOf(into.Type())
+	if tr.hasInterface && hasLongInteger(data) {
 		if err := decodeKeepingDigits(data, into); err != nil {
 			return err
 		}
@@ -68,7 +76,14 @@ func (JSON) Unmarshal(data []byte, v any) error {
 		}
 	}
 	if body := reflect.Indirect(into); body.Kind() == reflect.Struct && body.NumField() > 0 && body.IsZero() {
-		return checkSomeFieldFits(data, body.Type())
+		if err := checkSomeFieldFits(data, body.Type()); err != nil {
+			return err
+		}
+	}
+	if tr.hasSealed {
+		var sent any
+		_ = json.Unmarshal(data, &sent) // it has decoded once, and a number out of range does not stop it
+		return checkSealed(sent, into.Type())
 	}
 	return nil
 }
@@ -82,8 +97,9 @@ func takesNull(t reflect.Type) bool {
 func checkSomeFieldFits(data []byte, t reflect.Type) error {
 	var fields map[string]json.RawMessage
 	_ = json.Unmarshal(data, &fields) // what is no object has no fields to miss
-	for name, value := range fields {
-		one, _ := json.Marshal(map[string]json.RawMessage{name: value})
+	for name := range fields {
+		// Only the name is in question, and the value may have unknown fields of its own.
+		one, _ := json.Marshal(map[string]any{name: nil})
 		if err := decodeStrictly(one, t); err == nil || !strings.HasSuffix(err.Error(), fmt.Sprintf("unknown field %q", name)) {
 			return nil
 		}
@@ -92,6 +108,38 @@ func checkSomeFieldFits(data []byte, t reflect.Type) error {
 		return errors.New("it has none of that type's fields")
 	}
 	return nil
+}
+
+// checkSealed fails if sent, which is decoded JSON, has a value for a part of t
+// that stays zero whatever is decoded into it.
+func checkSealed(sent any, t reflect.Type) (err error) {
+	t = pointee(t)
+	tr := traitsOf(t)
+	object, _ := sent.(map[string]any)
+	switch {
+	case !tr.hasSealed || tr.unmarshals:
+	case tr.isSealed():
+		zero, _ := json.Marshal(reflect.New(t).Interface())
+		if data, _ := json.Marshal(object); len(object) > 0 && !sameJSON(data, zero) {
+			return fmt.Errorf("%v has neither an exported field nor an unmarshaler, so it would be left empty", t)
+		}
+	case t.Kind() == reflect.Struct:
+		for name, value := range object {
+			if i := slices.IndexFunc(tr.fields, func(f field) bool { return strings.EqualFold(f.name, name) }); i >= 0 {
+				err = cmp.Or(err, checkSealed(value, tr.fields[i].Type))
+			}
+		}
+	case t.Kind() == reflect.Map:
+		for _, value := range object {
+			err = cmp.Or(err, checkSealed(value, t.Elem()))
+		}
+	default:
+		list, _ := sent.([]any)
+		for _, value := range list {
+			err = cmp.Or(err, checkSealed(value, t.Elem()))
+		}
+	}
+	return err
 }
 
 // decodeStrictly fails if data has a field that t lacks.

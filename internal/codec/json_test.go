@@ -181,6 +181,36 @@ func TestNumbersInAnInterface(t *testing.T) {
 	require.ErrorContains(t, err, "cannot tell apart")
 }
 
+// args decodes itself in the usual way, which makes every number a float64.
+type args map[string]any
+
+func (a *args) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, (*map[string]any)(a)) }
+
+func TestIntegerThatAnUnmarshalerWouldRoundIsRefused(t *testing.T) {
+	type job struct {
+		ID   int64
+		Args args
+	}
+	fine := job{1<<53 + 1, args{"n": 7.0, "large": float64(1 << 60)}}
+	assert.Equal(t, fine, roundTrip(t, fine))
+	_, err := codec.JSON{}.Marshal(job{Args: args{"id": 1<<53 + 1}})
+	require.ErrorContains(t, err, "would round 9007199254740993")
+}
+
+// writeOnly has a marshaler and no unmarshaler.
+type writeOnly struct{ cents int }
+
+func (w writeOnly) MarshalJSON() ([]byte, error) { return json.Marshal(box[int]{w.cents}) }
+
+func TestValueThatDecodingWouldEmptyIsRefused(t *testing.T) {
+	assert.Equal(t, box[writeOnly]{}, roundTrip(t, box[writeOnly]{}))
+	data, err := codec.JSON{}.Marshal(box[[]map[string]writeOnly]{[]map[string]writeOnly{{"a": {5}}}})
+	require.NoError(t, err)
+	require.ErrorContains(t, codec.JSON{}.Unmarshal(data, new(box[[]map[string]writeOnly])), "left empty")
+	require.ErrorContains(t, codec.JSON{}.Unmarshal(data, new(box[[]map[string]*Money])), "left empty")
+	require.NoError(t, codec.JSON{}.Unmarshal(data, new(box[[]map[string]box[int]])))
+}
+
 func TestAnyIntegerKeepsItsDigitsAndAnyFloatItsValue(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 2000 {

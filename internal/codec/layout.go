@@ -137,13 +137,18 @@ func (l *layout) resolve(all []field) {
 	}
 }
 
+// isSealed reports whether the type is a struct with state that decoding cannot set.
+func (l *layout) isSealed() bool { return len(l.fields) == 0 && len(l.lost) > 0 && !l.unmarshals }
+
 // traits say what values of a type may hold at any depth, so that most types
 // need no look at their values.
 type traits struct {
 	*layout
-	mayLose      bool // something that JSON drops
-	hasInterface bool
-	needsAddress bool // a marshaler, such as big.Int's, that is called only through a pointer
+	mayLose         bool // something that JSON drops
+	hasInterface    bool
+	hasSealed       bool // see isSealed
+	hasOwnInterface bool // an interface that its owner's unmarshaler fills
+	needsAddress    bool // a marshaler, such as big.Int's, that is called only through a pointer
 }
 
 var allTraits sync.Map
@@ -151,7 +156,15 @@ var allTraits sync.Map
 func traitsOf(t reflect.Type) *traits {
 	return cached(&allTraits, t, func(t reflect.Type) *traits {
 		tr := &traits{layout: layoutOf(t)}
-		tr.gather(t, map[reflect.Type]bool{})
+		seen := map[reflect.Type]bool{}
+		tr.gather(t, seen)
+		for inner := range seen {
+			if tr.hasInterface && layoutOf(inner).unmarshals {
+				var own traits
+				own.gather(inner, map[reflect.Type]bool{})
+				tr.hasOwnInterface = tr.hasOwnInterface || own.hasInterface
+			}
+		}
 		return tr
 	})
 }
@@ -170,6 +183,7 @@ func (tr *traits) gather(t reflect.Type, seen map[reflect.Type]bool) {
 	case reflect.Struct:
 		mayBePromoted := len(l.embedded) > 0 && l.byPointer != noMarshaler
 		tr.mayLose = tr.mayLose || mayBePromoted || len(l.lost) > 0 && l.byValue == noMarshaler
+		tr.hasSealed = tr.hasSealed || l.isSealed()
 		for _, f := range l.fields {
 			tr.gather(f.Type, seen)
 		}

@@ -99,6 +99,30 @@ func convertNumbers(v reflect.Value) {
 
 var stringsAndNumbers = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?[0-9][0-9.eE+-]*`)
 
+// checkDigitsReturn tries data on t, whose own unmarshalers fill interfaces out
+// of decodeKeepingDigits' reach, and fails if they round an integer.
+func checkDigitsReturn(data []byte, t reflect.Type) error {
+	into := reflect.New(t).Elem()
+	if decodeKeepingDigits(data, into) != nil {
+		return nil // it is meant for some other type
+	}
+	again, _ := json.Marshal(into.Interface())
+	returned := map[string]bool{}
+	for _, token := range stringsAndNumbers.FindAll(again, -1) {
+		returned[string(token)] = true
+	}
+	for _, token := range stringsAndNumbers.FindAll(data, -1) {
+		literal := string(token)
+		if literal[0] == '"' || returned[literal] {
+			continue
+		}
+		if _, isFloat := number(literal).(float64); !isFloat {
+			return fmt.Errorf("an UnmarshalJSON method in it would round %s; give that number an integer field, or call UseNumber there", literal)
+		}
+	}
+	return nil
+}
+
 // markFloats adds ".0" to each large float in an interface that encoding/json
 // wrote as an integer, and that would otherwise be decoded as one.
 func markFloats(data []byte, v reflect.Value) ([]byte, error) {
