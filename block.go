@@ -61,10 +61,14 @@ func (q *queue) waitToAdmit(ctx context.Context, a admission) error {
 	q.reconsider()
 	q.dispatch()
 	if q.admitBlocked(); p.element != nil && handler != nil {
-		if w := (&wait{by: handler, on: []workforce{q.workforce()}}); q.broker.waits.begin(w) {
+		deadlock := func() error {
+			return q.full("a handler of %q would wait for room that only its own return can make", handler.queue())
+		}
+		w := &wait{by: handler, on: []workforce{q.workforce()}, refuse: func() { q.giveUp(p, deadlock()) }}
+		if q.broker.waits.begin(w) {
 			p.wait = w
 		} else {
-			q.answer(p, q.full("a handler of %q would wait for room that only its own return can make", handler.queue()))
+			q.answer(p, deadlock())
 		}
 	}
 	q.unlock()
@@ -75,10 +79,15 @@ func (q *queue) waitToAdmit(ctx context.Context, a admission) error {
 		return err
 	case <-ctx.Done():
 	}
-	q.lock()
-	if p.element != nil {
-		q.answer(p, queueError(q.name, fmt.Errorf("%w, and waiting for room ended: %w", ErrFull, ctx.Err())))
-	}
-	q.unlock()
+	q.giveUp(p, queueError(q.name, fmt.Errorf("%w, and waiting for room ended: %w", ErrFull, ctx.Err())))
 	return <-p.answer
+}
+
+// giveUp ends p's wait with err, unless it has its answer.
+func (q *queue) giveUp(p *blockedPublish, err error) {
+	q.lock()
+	defer q.unlock()
+	if p.element != nil {
+		q.answer(p, err)
+	}
 }

@@ -10,9 +10,10 @@ import (
 // wait is a handler that waits for other handlers: for room in a full Block
 // queue, or for the reply to a Call.
 type wait struct {
-	by   *handlerCall
-	on   []workforce
-	call *call // nil if it waits for room
+	by     *handlerCall
+	on     []workforce
+	call   *call  // nil if it waits for room
+	refuse func() // ends a wait for room, under no lock
 }
 
 // workforce is who took messages from a queue when a wait for it began.
@@ -38,24 +39,37 @@ type waitGraph struct {
 	byQueue compact.Map[string, *compact.Map[*handlerCall, []*wait]] // the queue of the handler that waits
 }
 
-// begin adds w, unless that would close a cycle.
+// begin adds w, and reports whether it may go on. If it closes a cycle, a wait for
+// room in that is refused, since a failed Call would only be retried in the full queue.
 func (g *waitGraph) begin(w *wait) bool {
+	victim := g.add(w)
+	if victim != nil && victim != w {
+		victim.refuse()
+	}
+	return victim != w
+}
+
+func (g *waitGraph) add(w *wait) (victim *wait) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	queue := w.by.queue()
 	if w.call == nil && g.waitsForRoomIn(w.on[0].queue, queue, map[string]bool{}) {
-		return false
+		return w
 	}
 	if g.byQueue.Get(queue) == nil {
 		g.byQueue.Put(queue, new(compact.Map[*handlerCall, []*wait]))
 	}
 	handlers := g.byQueue.Get(queue)
 	handlers.Put(w.by, append(handlers.Get(w.by), w))
-	if !g.canEnd(w, new(compact.Set[*wait])) {
-		g.remove(w)
-		return false
+	var stuck compact.Set[*wait]
+	if g.canEnd(w, &stuck) {
+		return nil
 	}
-	return true
+	if i := slices.IndexFunc(stuck.Members(), func(w *wait) bool { return w.call == nil }); i > 0 {
+		return stuck.Members()[i]
+	}
+	g.remove(w)
+	return w
 }
 
 func (g *waitGraph) end(w *wait) {

@@ -31,7 +31,8 @@ func (r *rig) auditedServer(servers, auditors int, lookup string) (failures chan
 		if m.Body == "start" {
 			report(r.call(ctx, "users", "import"))
 		} else if lookup != "" {
-			report(r.call(ctx, "users", lookup))
+			time.Sleep(time.Second) // so that the call is what closes the cycle
+			assert.NoError(r, r.call(ctx, "users", lookup))
 		}
 		return nil
 	}, warren.Concurrency(auditors))
@@ -58,7 +59,7 @@ func TestCycleThroughBlockAndCallIsErrFull(t *testing.T) {
 				r.ok(r.Idle(r.within(time.Minute)))
 				assert.Equal(r, c.deadlocks, len(failures) > 0)
 				for len(failures) > 0 {
-					r.fails(<-failures, warren.ErrFull, "its own return")
+					r.fails(<-failures, warren.ErrFull, "wait for room")
 				}
 			})
 		})
