@@ -164,7 +164,7 @@ func (q *queue) rejoin(e *entry) {
 func (q *queue) rankLast(e *entry) {
 	if q.spec.NewestFirst {
 		q.firstRank -= rankStep
-		e.rank = q.firstRank | e.rank%rankStep
+		e.rank = q.firstRank | e.rank.asPublished()
 	} else {
 		q.rerank(e)
 	}

@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"math"
 	"unsafe"
 
 	"github.com/warren/warren/internal/seam"
@@ -25,17 +26,23 @@ type content struct {
 const nowOrNever = -1
 
 // rank orders a queue's entries by age. Below the sequence number it carries
-// the priority, as published, and two flags.
+// the priority, as published, and these flags.
 type rank uint64
 
 const (
-	sharedBytes rank = 1 << 8 // other queues hold the same bytes
-	byWallClock rank = 1 << 9 // its due time follows the wall clock
-	rankStep    rank = 1 << 10
-	middleRank  rank = 1 << 61 // where a queue starts, with room on both sides
+	sharedBytes    rank = 1 << (8 + iota) // other queues hold the same bytes
+	byWallClock                           // its due time follows the wall clock
+	requeuedToHead                        // of a quorum queue
+	requeuedToTail
+	rankStep
+
+	middleRank rank = 1 << 61 // where a queue starts, with room on both sides
 )
 
 func (r rank) priority() uint8 { return uint8(r) }
+
+// asPublished is the part of r that stays with a message wherever it goes.
+func (r rank) asPublished() rank { return r & (byWallClock | sharedBytes | math.MaxUint8) }
 
 // ticket is the identity of an entry that has to be found again, or that has a
 // history in its queue. It is under the queue's lock.

@@ -135,7 +135,7 @@ func (q *queue) remove(e *entry, reason Reason, how string) {
 // fate returns why an entry that was not acknowledged dies, or else how it is
 // removed, or neither if it stays.
 func (q *queue) fate(e *entry, o seam.Outcome) (reason Reason, removed string) {
-	limit := q.rules.DeliveryLimit
+	limit, requeued := q.rules.DeliveryLimit, o.Verb == seam.Requeue || o.Verb == seam.Reclaim
 	switch {
 	case q.gone != nil && !q.expiry.expired:
 		return "", "deleted with its queue"
@@ -147,7 +147,7 @@ func (q *queue) fate(e *entry, o seam.Outcome) (reason Reason, removed string) {
 		return Reason(o.Reason), ""
 	case q.gone != nil:
 		return QueueExpired, ""
-	case o.Verb == seam.Requeue && limit.Set && limit.Value >= 0 && int64(e.ticketed().failures) >= limit.Value:
+	case requeued && limit.Set && limit.Value >= 0 && int64(e.ticketed().failures) >= limit.Value:
 		return DeliveryLimit, ""
 	case e.ticket != nil && e.ticket.call != nil && e.ticket.call.hasEnded():
 		return "", "abandoned"
@@ -171,6 +171,9 @@ func (q *queue) putBack(e *entry, o seam.Outcome) {
 		q.retry(e, o.Wait)
 	default:
 		q.alignExpiry(&e.content)
+		if q.spec.Quorum && o.Verb != seam.Release {
+			q.rankRequeued(e, o.Verb)
+		}
 		q.restate(e, seam.Ready)
 		q.makeReady(e)
 	}

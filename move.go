@@ -47,7 +47,7 @@ func (m *move) run(c *chores) {
 		m.unbox()
 	}
 	var p parcel
-	p.rank, p.body, p.env = m.rank%rankStep, m.body, m.env
+	p.rank, p.body, p.env = m.rank.asPublished(), m.body, m.env
 	if anyStored(targets) {
 		m.obstacle = p.encode(b)
 	}
@@ -86,7 +86,7 @@ func (m *move) isSimple(l *letter, r *route) bool {
 }
 
 func forward(l *letter, r *route) bool {
-	e := entry{rank: l.rank % rankStep, content: content{body: l.body, env: l.env}}
+	e := entry{rank: l.rank.asPublished(), content: content{body: l.body, env: l.env}}
 	return offer(r.queues[0], struct{}{}, &e, nil)
 }
 

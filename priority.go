@@ -54,9 +54,8 @@ func newBacklog(spec *seam.Queue) backlog {
 func (b *backlog) inArrivalOrder() bool { return b.maxPriority == 0 && !b.quorum && !b.newestFirst }
 
 func (b *backlog) level(r rank) uint8 {
-	const quorumNormal = 4 // a quorum queue has two levels, and above this is high
-	if b.quorum && r.priority() > quorumNormal {
-		return 1
+	if b.quorum {
+		return quorumLevel(r)
 	}
 	return min(r.priority(), b.maxPriority)
 }
@@ -126,7 +125,7 @@ func (b *backlog) addRun(at uint8, from rank, entries []entry) *run {
 	if b.runs == nil {
 		const degree = 16
 		b.runs, b.probe = btree.NewWithFreeListG(degree, runsInOrder, btree.NewFreeListG[*run](1)), new(run)
-		b.levels = make([]level, int(b.level(math.MaxUint8))+1)
+		b.levels = make([]level, int(b.level(requeuedToHead|math.MaxUint8))+1)
 	}
 	r, l := &run{level: at, from: from, entries: entries}, &b.levels[at]
 	b.runs.ReplaceOrInsert(r)
@@ -257,7 +256,8 @@ func (b *backlog) findFront() {
 	}
 	b.front = b.firstRun(top)
 	// Every third message of a quorum queue is the oldest, whatever its priority.
-	if b.turn == 2 && b.levels[0].length > 0 && b.firstRun(0).live()[0].rank < b.front.live()[0].rank {
+	oldestIsDue := b.turn == 2 && top == quorumHigh
+	if oldestIsDue && b.levels[0].length > 0 && b.firstRun(0).live()[0].rank < b.front.live()[0].rank {
 		b.front = b.firstRun(0)
 	}
 }
@@ -271,7 +271,7 @@ func (b *backlog) pop(e *entry) {
 	} else {
 		r.popped++
 	}
-	if b.quorum {
+	if b.quorum && r.level != quorumRequeued {
 		b.turn, b.front = (b.turn+1)%3, nil
 	}
 	b.shrunk(r, 1)

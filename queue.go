@@ -158,7 +158,7 @@ func (q *queue) weigh(e *entry, at place, sign int) {
 // rerank makes e the youngest entry.
 func (q *queue) rerank(e *entry) {
 	q.lastRank += rankStep
-	e.rank = q.lastRank | e.rank%rankStep
+	e.rank = q.lastRank | e.rank.asPublished()
 }
 
 // accept takes in a new entry, for which there is room.

@@ -95,16 +95,16 @@ func (c *conn) settle(verb seam.Verb, deliveries []unacked) {
 	c.refill(deliveries)
 }
 
-func (ch *channel) requeueAll() {
+func (ch *channel) requeueAll(verb seam.Verb) {
 	all, _ := ch.take(0, true, nil)
-	ch.conn.settle(seam.Requeue, all)
+	ch.conn.settle(verb, all)
 }
 
 func (ch *channel) recover(m *wire.Method) error {
 	if !m.Requeue {
 		return notImplemented.because("requeue=false")
 	}
-	if ch.requeueAll(); m.ID == wire.BasicRecover {
+	if ch.requeueAll(seam.Requeue); m.ID == wire.BasicRecover {
 		ch.reply(wire.BasicRecoverOk)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/seam"
 	"github.com/warren/warren/internal/test/servertest"
 )
 
@@ -171,7 +172,7 @@ func (ch *channel) release() {
 	ch.rollBack()
 	// Before the consumers leave, or a single active one's successor would start
 	// with the messages behind these.
-	ch.requeueAll()
+	ch.requeueAll(seam.Reclaim)
 	for _, k := range consumers {
 		k.end()
 	}

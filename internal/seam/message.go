@@ -125,11 +125,11 @@ type Lease interface {
 
 // Outcome says what becomes of a leased message.
 type Outcome struct {
-	Verb   Verb
-	Wait   time.Duration // for Retry, Snooze and GiveUp
-	Reason string        // for GiveUp: a warren.Reason
-	Error  string        // the handler's error, for the message's death
-	Started bool         // for Release: a handler has seen it, so it comes back as redelivered
+	Verb    Verb
+	Wait    time.Duration // for Retry, Snooze and GiveUp
+	Reason  string        // for GiveUp: a warren.Reason
+	Error   string        // the handler's error, for the message's death
+	Started bool          // for Release: a handler has seen it, so it comes back as redelivered
 }
 
 // Verb is the kind of an Outcome.
@@ -139,6 +139,7 @@ type Verb uint8
 const (
 	Ack     Verb = iota // done
 	Requeue             // back to its old place, as a further attempt
+	Reclaim             // Requeue, because the channel that held it has closed
 	Release             // back to its old place, as the same attempt
 	Retry               // a further attempt after Wait
 	Snooze              // the same attempt after Wait
