@@ -72,8 +72,13 @@ func (q *queue) settleAll(o seam.Outcome, leases ...*lease) (err error) {
 			q.settle(l, o)
 		}
 	}
-	if o.Verb != seam.Ack && q.spec.LikeRabbitMQ && !q.spec.Quorum {
-		q.evictExcess(nil) // a classic queue applies its limit to requeues too, before it delivers
+	// RabbitMQ applies the limit to requeues too.
+	switch {
+	case o.Verb == seam.Ack:
+	case q.spec.Quorum:
+		q.fitArrival(nil)
+	case q.spec.LikeRabbitMQ:
+		q.evictExcess(nil) // before it delivers
 	}
 	return err
 }

@@ -170,7 +170,7 @@ func (q *queue) fitArrival(cause *trail) {
 // evictExcess brings an Evict queue back within its limits.
 func (q *queue) evictExcess(cause *trail) {
 	for q.mustEvict() && q.ready.length+q.behind.length > 0 {
-		victim := q.extract(q.victim())
+		victim := q.takeVictim()
 		q.die(&victim, MaxLen, cause)
 		if q.rules.DeadLetterExchange.Set {
 			q.warn(&q.warnings.eviction, "warren: a full queue is dead-lettering messages to make room")
@@ -180,12 +180,18 @@ func (q *queue) evictExcess(cause *trail) {
 	}
 }
 
-func (q *queue) victim() spot {
+func (q *queue) takeVictim() (e entry) {
+	if !q.spec.LikeRabbitMQ || q.ready.length == 0 {
+		return q.extract(q.leastUrgent())
+	}
+	q.ready.pop(&e) // RabbitMQ drops the head, which uses up its turn
+	q.left(&e, ready)
+	return e
+}
+
+func (q *queue) leastUrgent() spot {
 	if q.ready.length == 0 {
 		return spot{place: behind, rank: q.behind.leastUrgent()}
-	}
-	if q.spec.LikeRabbitMQ {
-		return spot{place: ready, rank: q.ready.next().rank}
 	}
 	victim := spot{place: ready, rank: q.ready.leastUrgent()}
 	if q.behind.length > 0 {
