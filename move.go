@@ -143,6 +143,7 @@ func (m *move) offerTo(target *queue, a admission, c *chores) {
 		if m.cause != nil && (target.rules.MaxLength.Set || target.rules.MaxBytes.Set || target.rules.MessageTTL.Set) {
 			a.ticketed().cause = m.cause
 		}
+		a.unconfirmed = m.careless
 		err = target.admit(a)
 	}
 	switch {

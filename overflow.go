@@ -15,6 +15,7 @@ type admission struct {
 	call               *call
 	replace, keepFirst bool
 	scheduled          bool // it has a Delay or At, even one that has passed
+	unconfirmed        bool // a dead letter that is sent at most once
 }
 
 // load is what a queue's limits need to know beside its length. The sizes are
@@ -42,7 +43,7 @@ func (mustWait) Error() string { return "the queue is full" }
 
 // hasRoomForInbox reports whether a whole inbox would fit, after incoming more.
 func (q *queue) hasRoomForInbox(incoming int) bool {
-	return !q.passesQueueLength(incoming+runLength) && !exceeds(int64(q.waiting()+incoming+runLength), q.rules.MaxLength)
+	return !q.refusing && !q.passesQueueLength(incoming+runLength) && !exceeds(int64(q.waiting()+incoming+runLength), q.rules.MaxLength)
 }
 
 func (q *queue) passesQueueLength(more int) bool {
@@ -94,7 +95,13 @@ func (q *queue) checkRoom(a *admission, freed *replaced) error {
 	if count > 0 && q.passesQueueLength(count) {
 		return q.full("it holds %d messages, which is Limits.QueueLength", q.broker.host.limits.QueueLength)
 	}
-	if !q.isOver(count, size) || count <= 0 && size <= 0 {
+	if count <= 0 && size <= 0 {
+		return nil
+	}
+	if q.refusesLate() {
+		return q.lateRefusal(a)
+	}
+	if !q.isOver(count, size) {
 		return nil
 	}
 	if q.neverFits(&a.content) {

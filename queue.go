@@ -43,6 +43,7 @@ type queue struct {
 	rules    seam.Rules // in force
 	paused   bool
 	draining bool
+	refusing bool // a quorum queue went over its limit, and has not drained enough since
 	load     load
 
 	staged   fifo.List[entry]
@@ -121,6 +122,9 @@ func (q *queue) release(c *chores) {
 	}
 	if q.blocked.Len() > 0 {
 		q.admitBlocked()
+	}
+	if q.spec.Quorum {
+		q.reviewRefusal()
 	}
 	if q.stirred || q.inbox.sealed || q.headExpiresUnwatched() {
 		q.stirred = false

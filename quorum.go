@@ -37,3 +37,29 @@ func (q *queue) rankRequeued(e *entry, verb seam.Verb) {
 		e.ticket.record.order = q.broker.journal.next()
 	}
 }
+
+// refusesLate reports whether the queue takes the message that puts it over its
+// limit, and then refuses others until it is down to four fifths of that.
+func (q *queue) refusesLate() bool { return q.spec.Quorum && q.rules.Overflow == seam.Refuse }
+
+// lateRefusal is nil for a sender who would not hear of it, as in RabbitMQ.
+func (q *queue) lateRefusal(a *admission) error {
+	if a.unconfirmed || !q.refusing && !q.isOver(0, 0) {
+		return nil
+	}
+	return q.full("a quorum queue that went over its limit takes no more until it is down to 80%% of it")
+}
+
+func (q *queue) reviewRefusal() {
+	switch {
+	case !q.refusing:
+		// A free consumer may yet take what waits for its commit.
+		q.refusing = q.refusesLate() && q.isOver(-q.staged.Len(), -int(q.load.stagedBytes))
+	case !q.refusesLate() || isLow(int64(q.waiting()), q.rules.MaxLength) && isLow(q.load.bytes, q.rules.MaxBytes):
+		q.refusing, q.watch.eased = false, true
+	}
+}
+
+func isLow(n int64, limit seam.Optional[int64]) bool {
+	return !limit.Set || float64(n) <= 0.8*float64(limit.Value)
+}
