@@ -117,6 +117,10 @@ func (q *queue) settle(l *lease, o seam.Outcome) {
 	if o.Error != "" {
 		e.ticketed().lastError = o.Error
 	}
+	if q.spec.Quorum && (o.Verb == seam.Reject || o.Verb == seam.Reclaim) {
+		e.env = e.env.Fork()
+		e.env.Details.FailedDeliveries++
+	}
 	reason, how := q.fate(&e, o)
 	if reason == "" && how == "" {
 		q.putBack(&e, o)

@@ -185,7 +185,7 @@ func (ch *channel) sendGot(it item, l seam.Lease, left int) {
 	}
 	m := it.message
 	it.frames = frameOf(ch.id, &wire.Method{
-		ID: wire.BasicGetOk, DeliveryTag: ch.lastTag, Redelivered: m.Redelivered,
+		ID: wire.BasicGetOk, DeliveryTag: ch.lastTag, Redelivered: it.redelivered(),
 		Exchange: m.Envelope.Exchange, Key: m.Envelope.Key, Messages: uint32(left),
 	})
 	ch.conn.push(it)

@@ -19,6 +19,10 @@ type item struct {
 	cost     int
 }
 
+func (it *item) redelivered() bool {
+	return it.message.Redelivered || it.counted && it.message.DeliveryCount() > 0
+}
+
 // outbox is what waits for the writer. It is under conn.mu.
 type outbox struct {
 	items       []item

@@ -125,7 +125,7 @@ func (c *conn) encode(m *seam.Message) (body []byte, env *seam.Envelope, err err
 // did or the broker has changed them since.
 func asPublished(m *seam.Message, env *seam.Envelope, counted bool) []byte {
 	d := env.Read()
-	if len(d.Deaths) > 0 || counted && m.Attempt > 1 || d.Expiration == "" && wire.Has(d.Wire, wire.Expiration) {
+	if len(d.Deaths) > 0 || counted && m.DeliveryCount() > 0 || d.Expiration == "" && wire.Has(d.Wire, wire.Expiration) {
 		return nil
 	}
 	return d.Wire
@@ -148,11 +148,11 @@ func propertiesOf(m *seam.Message, env *seam.Envelope, counted bool) (p wire.Pro
 		}
 	}
 	p.Expiration, p.Headers = d.Expiration, amqpmap.Headers(env)
-	if counted && m.Attempt > 1 {
+	if counted && m.DeliveryCount() > 0 {
 		if p.Headers == nil {
 			p.Headers = map[string]any{}
 		}
-		p.Headers[amqpmap.HeaderDeliveryCount] = int64(m.Attempt - 1)
+		p.Headers[amqpmap.HeaderDeliveryCount] = int64(m.DeliveryCount())
 	}
 	return p
 }

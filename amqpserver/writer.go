@@ -115,7 +115,7 @@ func (w *writer) addMessage(it *item) error {
 	}
 	if k := it.consumer; k != nil {
 		d := &w.deliver
-		d.ConsumerTag, d.DeliveryTag, d.Redelivered, d.Exchange, d.Key = k.tag, it.tag, m.Redelivered, env.Exchange, env.Key
+		d.ConsumerTag, d.DeliveryTag, d.Redelivered, d.Exchange, d.Key = k.tag, it.tag, it.redelivered(), env.Exchange, env.Key
 		if w.buffer = d.Append(w.buffer, channel); k.noAck && it.lease != nil {
 			w.autoAcked = append(w.autoAcked, it.lease)
 		}

@@ -43,6 +43,9 @@ type Details struct {
 	// Wire is the AMQP server's own record of the properties as they arrived.
 	// The broker carries it through deaths unread, and it is not stored.
 	Wire []byte
+	// FailedDeliveries counts the times that a quorum queue saw the message
+	// rejected, or lost with its channel. It is not stored.
+	FailedDeliveries int
 	// Cause is the error behind HeaderError, within one process.
 	Cause error
 }
@@ -92,6 +95,15 @@ type Message struct {
 	Priority    uint8
 	Redelivered bool
 	Shared      bool // other queues hold the same []byte
+}
+
+// DeliveryCount is the x-delivery-count of a message from a quorum queue. Until
+// that queue has had it back, it shows what it brought from earlier ones.
+func (m *Message) DeliveryCount() int {
+	if m.Attempt > 1 {
+		return m.Attempt - 1
+	}
+	return m.Envelope.Read().FailedDeliveries
 }
 
 // Publishing is a message on its way in. The broker keeps Body and Envelope.
