@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 
@@ -146,6 +147,7 @@ func (q *queue) freeTaker() (_ taker, found bool) {
 		c.willing[0], r.willing = nil, false
 		if c.willing = c.willing[1:]; r.ended == nil && r.Reserve() {
 			c.served++
+			r.unsettled++
 			r.enlist()
 			return taker{receiver: r}, true
 		}
@@ -158,8 +160,10 @@ func (q *queue) freeTaker() (_ taker, found bool) {
 type receiver struct {
 	seam.Receiver
 	member
-	priority int
-	willing  bool
+	priority  int
+	prefetch  int // on a quorum queue, and otherwise zero
+	unsettled int
+	willing   bool
 }
 
 func (q *queue) attach(to seam.Receiver, o seam.AttachOptions) (*receiver, error) {
@@ -171,6 +175,9 @@ func (q *queue) attach(to seam.Receiver, o seam.AttachOptions) (*receiver, error
 	if err := q.join(&r.member, o.Exclusive); err != nil {
 		return nil, err
 	}
+	if q.spec.Quorum {
+		r.prefetch = cmp.Or(o.Prefetch, quorumPrefetch)
+	}
 	q.consumers.receivers.Add(r)
 	r.enlist()
 	q.watch.eased = true
@@ -179,7 +186,7 @@ func (q *queue) attach(to seam.Receiver, o seam.AttachOptions) (*receiver, error
 
 // enlist gives r the last turn among those of its priority.
 func (r *receiver) enlist() {
-	if r.willing || r.ended != nil || !r.isActive() {
+	if r.willing || r.ended != nil || !r.isActive() || r.atPrefetch() {
 		return
 	}
 	c := &r.queue.consumers
@@ -189,6 +196,17 @@ func (r *receiver) enlist() {
 		c.willing = slices.Grow(c.willing, turns)
 	}
 	c.willing, r.willing = slices.Insert(c.willing, i, r), true
+}
+
+// atPrefetch is true only on a quorum queue, where a consumer leaves the line as
+// soon as it is full. Elsewhere it keeps its place until its turn comes.
+func (r *receiver) atPrefetch() bool { return r.prefetch > 0 && r.unsettled >= r.prefetch }
+
+// settled follows the end of one of r's leases.
+func (r *receiver) settled() {
+	if r.unsettled--; r.prefetch > 0 {
+		r.enlist()
+	}
 }
 
 func (r *receiver) Resume() {

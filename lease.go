@@ -87,6 +87,9 @@ func (q *queue) takeBack(l *lease) {
 	l.out = false
 	l.moveTo(away)
 	q.inFlight--
+	if l.receiver != nil {
+		l.receiver.settled()
+	}
 	if l.env.ID != "" && !l.defersAck {
 		q.ids.returned(l)
 	}

@@ -5,6 +5,9 @@ import "github.com/warren/warren/internal/seam"
 // This file has what a RabbitMQ quorum queue does differently from other queues.
 // Only an AMQP client or a definitions file can declare one.
 
+// quorumPrefetch is that of a consumer that asks for none.
+const quorumPrefetch = 2000
+
 // The levels of a quorum queue's backlog.
 const (
 	quorumNormal = iota

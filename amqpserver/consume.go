@@ -58,7 +58,7 @@ func (ch *channel) attach(k *consumer, m *wire.Method) error {
 	exclusive := m.Exclusive && !q.Quorum
 	var a seam.Attachment
 	if err = seam.ErrExclusive; !exclusive || !q.SingleActive {
-		a, err = c.engine.Attach(q.Name, k, seam.AttachOptions{Priority: priority, Exclusive: exclusive})
+		a, err = c.engine.Attach(q.Name, k, seam.AttachOptions{Priority: priority, Prefetch: k.prefetch, Exclusive: exclusive})
 	}
 	if errors.Is(err, seam.ErrExclusive) {
 		return accessRefused.because("%v in exclusive use", name)

@@ -118,6 +118,7 @@ type Receiver interface {
 // AttachOptions are AMQP's consumer settings.
 type AttachOptions struct {
 	Priority  int
+	Prefetch  int // zero: none; a quorum queue enforces it, and otherwise the receiver does
 	Exclusive bool
 }
 
