@@ -19,14 +19,17 @@ type consumers struct {
 	served    int         // by receivers since a worker's turn
 	joined    uint64
 	active    *member // under SingleActive
+	yielding  *member // was active, and has yet to settle what it holds
 	exclusive bool
 }
 
 // member is what the two kinds share.
 type member struct {
-	queue *queue
-	order uint64
-	ended error
+	queue    *queue
+	order    uint64
+	priority int
+	prefetch int // of a receiver on a quorum queue, and otherwise zero
+	ended    error
 }
 
 func (c *consumers) count() int { return c.receivers.Len() + c.crews.Len() }
@@ -39,8 +42,6 @@ func (c *consumers) sweep() {
 	}
 }
 
-func (m *member) isActive() bool { return !m.queue.spec.SingleActive || m.queue.consumers.active == m }
-
 // join is called on a queue that is open.
 func (q *queue) join(m *member, exclusive bool) error {
 	c := &q.consumers
@@ -49,7 +50,7 @@ func (q *queue) join(m *member, exclusive bool) error {
 	}
 	c.joined++
 	c.exclusive, *m = exclusive, member{queue: q, order: c.joined}
-	if c.active == nil {
+	if q.spec.SingleActive && c.count() == 0 {
 		c.active = m
 	}
 	q.expiry.ends, q.expiry.ending = 0, false
@@ -61,26 +62,8 @@ func (q *queue) part(m *member) {
 	c := &q.consumers
 	c.exclusive = false
 	q.markUsed()
-	if c.active != m {
-		return
-	}
-	if c.active = nil; !q.spec.SingleActive {
-		return
-	}
-	var activate func()
-	consider := func(m *member, start func()) {
-		if c.active == nil || m.order < c.active.order {
-			c.active, activate = m, start
-		}
-	}
-	for _, r := range c.receivers.Members() {
-		consider(&r.member, r.enlist)
-	}
-	for _, crew := range c.crews.Members() {
-		consider(&crew.member, crew.rouse)
-	}
-	if activate != nil {
-		activate()
+	if q.spec.SingleActive && (c.active == m || c.yielding == m) {
+		q.activateNext()
 	}
 }
 
@@ -160,8 +143,6 @@ func (q *queue) freeTaker() (_ taker, found bool) {
 type receiver struct {
 	seam.Receiver
 	member
-	priority  int
-	prefetch  int // on a quorum queue, and otherwise zero
 	unsettled int
 	willing   bool
 }
@@ -171,14 +152,16 @@ func (q *queue) attach(to seam.Receiver, o seam.AttachOptions) (*receiver, error
 		return nil, err
 	}
 	defer q.unlock()
-	r := &receiver{Receiver: to, priority: o.Priority}
+	r := &receiver{Receiver: to}
 	if err := q.join(&r.member, o.Exclusive); err != nil {
 		return nil, err
 	}
+	q.consumers.receivers.Add(r)
+	r.priority = o.Priority
 	if q.spec.Quorum {
 		r.prefetch = cmp.Or(o.Prefetch, quorumPrefetch)
+		q.yieldTo(r)
 	}
-	q.consumers.receivers.Add(r)
 	r.enlist()
 	q.watch.eased = true
 	return r, nil
@@ -204,7 +187,11 @@ func (r *receiver) atPrefetch() bool { return r.prefetch > 0 && r.unsettled >= r
 
 // settled follows the end of one of r's leases.
 func (r *receiver) settled() {
-	if r.unsettled--; r.prefetch > 0 {
+	r.unsettled--
+	switch q := r.queue; {
+	case q.consumers.yielding == &r.member && r.unsettled == 0:
+		q.activateNext()
+	case r.prefetch > 0:
 		r.enlist()
 	}
 }
