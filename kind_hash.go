@@ -1,7 +1,6 @@
 package warren
 
 import (
-	"fmt"
 	"hash/fnv"
 	"math"
 	"slices"
@@ -23,8 +22,6 @@ func checkHashBinding(b seam.Binding) error {
 // weight. The choice depends on nothing else, so it survives a restart, and a
 // binding that comes or goes moves only its own keys.
 type hashMatcher struct {
-	header, property string
-
 	arcs     [][]ringPoint // equal parts of the ring; their number is a power of two
 	points   int
 	heaviest float64
@@ -40,8 +37,11 @@ type ringPoint struct {
 const pointsPerBinding, probesPerKey = 16, 32
 
 func newHashMatcher(x seam.Exchange) (matcher, bool) {
-	m := &hashMatcher{header: x.HashHeader, property: x.HashProperty, arcs: make([][]ringPoint, pointsPerBinding)}
-	return m, x.HashHeader != "" || x.HashProperty != ""
+	if x.Args != nil { // it was declared over AMQP
+		m := &bucketMatcher{header: x.HashHeader, property: x.HashProperty, shares: make(map[destination]share)}
+		return m, x.HashHeader != "" || x.HashProperty != ""
+	}
+	return &hashMatcher{arcs: make([][]ringPoint, pointsPerBinding)}, false
 }
 
 // draw returns the ith point of the sequence that seed starts.
@@ -91,7 +91,7 @@ func (m *hashMatcher) match(key string, env *seam.Envelope, into []*binding) []*
 		return into // CC keys do not count
 	}
 	var winner *binding
-	seed, best, length := hashText(m.subject(env)), math.Inf(1), m.arcLength()
+	seed, best, length := hashText(key), math.Inf(1), m.arcLength()
 	for i := range probesPerKey {
 		probe := draw(seed, i)
 		first, nearest := int(probe/length), -float64(probe%length)
@@ -105,20 +105,6 @@ func (m *hashMatcher) match(key string, env *seam.Envelope, into []*binding) []*
 		}
 	}
 	return append(into, winner)
-}
-
-func (m *hashMatcher) subject(env *seam.Envelope) string {
-	switch {
-	case m.header != "":
-		return fmt.Sprint(comparableValue(env.Read().Headers[m.header]))
-	case m.property == "message_id":
-		return env.ID
-	case m.property == "correlation_id":
-		return env.Read().CorrelationID
-	case m.property == "timestamp":
-		return strconv.FormatInt(env.Read().Timestamp.Unix(), 10)
-	}
-	return env.Key
 }
 
 func hashText(text string) uint64 {

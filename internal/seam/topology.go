@@ -27,7 +27,9 @@ type Exchange struct {
 	// property is "message_id", "correlation_id" or "timestamp".
 	HashHeader, HashProperty string
 
-	Args map[string]any // as declared over AMQP; the broker only keeps them
+	// Args are as declared over AMQP. A consistent-hash exchange that has them,
+	// even empty, sends keys where RabbitMQ does.
+	Args map[string]any
 }
 
 // DelayQueue is where the AMQP server keeps what x-delayed-message exchanges hold.

@@ -41,6 +41,9 @@ func Exchange(name, kind string, durable, autoDelete, internal bool, args map[st
 	if x.Alternate, err = Alternate(args); err != nil || x.Kind != hashType {
 		return x, err
 	}
+	if args == nil {
+		x.Args = map[string]any{} // which tells it from one that Go code declared
+	}
 	x.HashHeader, _ = args[hashHeader].(string)
 	x.HashProperty, _ = args[hashProperty].(string)
 	if x.HashHeader != "" && x.HashProperty != "" {
