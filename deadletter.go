@@ -78,10 +78,11 @@ func (q *queue) obituary(now int64, env *seam.Envelope, reason Reason, lastError
 	}
 	history := append(make([]seam.Death, 1, len(d.Deaths)+1), d.Deaths...)
 	same := func(d seam.Death) bool { return d.Queue == death.Queue && d.Reason == death.Reason }
+	d.LastExchange = seam.Optional[string]{}
 	if i := slices.IndexFunc(d.Deaths, same); i >= 0 {
 		earlier := d.Deaths[i]
 		if q.spec.LikeRabbitMQ {
-			death = earlier // RabbitMQ only counts a repeat
+			death, d.LastExchange = earlier, seam.Some(env.Exchange) // RabbitMQ only counts a repeat
 		}
 		death.Count, death.First, death.Error = earlier.Count+1, earlier.First, lastError
 		history = slices.Delete(history, i+1, i+2)

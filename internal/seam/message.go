@@ -46,6 +46,9 @@ type Details struct {
 	// FailedDeliveries counts the times that a quorum queue saw the message
 	// rejected, or lost with its channel. It is not stored.
 	FailedDeliveries int
+	// LastExchange is where the latest death had come from, if Deaths only
+	// counted it as a repeat. It is not stored.
+	LastExchange Optional[string]
 	// Cause is the error behind HeaderError, within one process.
 	Cause error
 }

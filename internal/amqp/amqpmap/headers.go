@@ -33,6 +33,9 @@ func Headers(env *seam.Envelope) map[string]any {
 		headers[HeaderDeadline] = d.Deadline.Add(time.Millisecond - 1).UnixMilli()
 	}
 	PutDeaths(headers, d.Deaths)
+	if d.LastExchange.Set {
+		headers[lastDeath+"exchange"] = d.LastExchange.Value
+	}
 	return headers
 }
 
