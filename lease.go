@@ -188,6 +188,7 @@ func (q *queue) putBack(e *entry, o seam.Outcome) {
 		}
 		q.restate(e, seam.Ready)
 		q.makeReady(e)
+		q.ready.expiry.overtaken.happened = false
 	}
 }
 

@@ -67,6 +67,9 @@ func (b *backlog) push(e *entry) {
 		b.grown(level, 1)
 		return
 	}
+	if e.expires != 0 {
+		b.noteOvertaking(e)
+	}
 	r := b.runFor(level, e.rank)
 	switch {
 	case r == nil:
@@ -266,6 +269,7 @@ func (b *backlog) findFront() {
 func (b *backlog) pop(e *entry) {
 	e.takeFrom(b.next())
 	r := b.front
+	b.expiry.overtaken.happened = false
 	if b.newestFirst {
 		r.entries = r.entries[:len(r.entries)-1]
 	} else {
@@ -281,6 +285,7 @@ func (b *backlog) pop(e *entry) {
 func (b *backlog) remove(at rank, e *entry) {
 	r := b.runFor(b.level(at), at)
 	r.remove(at, e)
+	b.expiry.overtaken.happened = false
 	b.shrunk(r, 1)
 }
 
@@ -337,5 +342,6 @@ func (b *backlog) oldest(yield func(e *entry, nth int) bool) {
 }
 
 func (b *backlog) clear() {
-	*b = backlog{maxPriority: b.maxPriority, quorum: b.quorum, newestFirst: b.newestFirst, expiry: backlogExpiry{atHeadOnly: b.expiry.atHeadOnly}}
+	expiry := backlogExpiry{atHeadOnly: b.expiry.atHeadOnly, overtaken: overtakenHead{possible: b.expiry.overtaken.possible}}
+	*b = backlog{maxPriority: b.maxPriority, quorum: b.quorum, newestFirst: b.newestFirst, expiry: expiry}
 }

@@ -75,6 +75,7 @@ func newQueue(b *Broker, spec seam.Queue) *queue {
 	q.durable = !spec.Transient && spec.Owner == 0
 	q.stored = q.durable && b.journal != nil
 	q.ready.expiry.atHeadOnly = spec.LikeRabbitMQ && !spec.NewestFirst
+	q.ready.expiry.overtaken.possible = spec.MaxPriority > 0 && spec.Args != nil
 	q.alarm.at, q.inbox.alarm = wheel.Never, wheel.Never
 	q.firstRank, q.lastRank = middleRank, middleRank
 	q.configure(spec)

@@ -15,10 +15,37 @@ import (
 
 type backlogExpiry struct {
 	atHeadOnly bool // as in RabbitMQ
+	overtaken  overtakenHead
 	timers     wheel.Wheel[*run]
 	lastID     uint64
 	fired      []*run // at firedAt, and not yet looked through; the last in order first
 	firedAt    int64
+}
+
+// overtakenHead is a fault of RabbitMQ's priority queues. They do not look at the
+// expiry of a message that goes straight to the head, until one is requeued or
+// taken, or the earlier head expires. Meanwhile it is delivered however old it is.
+type overtakenHead struct {
+	possible bool // the queue was declared over AMQP
+	happened bool
+	expires  int64
+}
+
+// noteOvertaking comes before e, which can expire, is pushed.
+func (b *backlog) noteOvertaking(e *entry) {
+	o := &b.expiry.overtaken
+	isNew := e.ticket == nil || !e.ticket.redelivered
+	if o.possible && !o.happened && isNew && b.length > 0 && b.level(e.rank) > b.level(b.next().rank) {
+		o.happened, o.expires = true, b.next().expires
+	}
+}
+
+// headExpiry is when a backlog that is not empty next looks at its head, or zero.
+func (b *backlog) headExpiry() int64 {
+	if o := &b.expiry.overtaken; o.happened {
+		return o.expires
+	}
+	return b.next().expires
 }
 
 type runExpiry struct {
@@ -79,8 +106,8 @@ func (b *backlog) nextExpiry() int64 {
 		return b.expiry.firedAt
 	case !b.expiry.atHeadOnly:
 		return b.expiry.timers.Next()
-	case b.length > 0 && b.next().expires != 0:
-		return wheel.RoundUp(max(b.next().expires, 1))
+	case b.length > 0 && b.headExpiry() != 0:
+		return wheel.RoundUp(max(b.headExpiry(), 1))
 	}
 	return wheel.Never
 }
@@ -95,6 +122,7 @@ func (q *queue) headExpiresUnwatched() bool {
 func (b *backlog) takeExpired(now int64, into []entry) []entry {
 	x := &b.expiry
 	if x.atHeadOnly {
+		x.overtaken.happened = false
 		for len(into) < runLength && b.length > 0 && b.next().expiredBy(now) {
 			into = append(into, entry{})
 			b.pop(&into[len(into)-1])
@@ -146,11 +174,16 @@ func (q *queue) expire(b *backlog, from place, now int64) int {
 // outlives reports whether an entry that can expire has not.
 func (q *queue) outlives(e *entry) bool { return e.expires > q.broker.clock.now() }
 
+func (q *queue) overlooksHead() bool {
+	o := &q.ready.expiry.overtaken
+	return o.happened && (o.expires == 0 || o.expires > q.broker.clock.now())
+}
+
 // skipExpired lets expired entries at the head die, ahead of the alarm, and
 // reports whether any entry is ready after that.
 func (q *queue) skipExpired() bool {
 	for q.ready.length > 0 {
-		if head := q.ready.next(); head.expires == 0 || q.outlives(head) {
+		if head := q.ready.next(); head.expires == 0 || q.outlives(head) || q.overlooksHead() {
 			return true
 		}
 		var e entry
