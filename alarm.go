@@ -22,7 +22,7 @@ func (a *alarm) stop() {
 }
 
 func (q *queue) nextDeadline() int64 {
-	return min(q.held.Next(), q.ready.nextExpiry(), q.behind.nextExpiry(), q.expiry.deadline())
+	return min(q.held.Next(), q.ready.nextExpiry(), q.behind.nextExpiry(), q.expiry.deadline(), q.outbox.deadline())
 }
 
 // arm brings the alarm forward if it has to.
@@ -83,6 +83,8 @@ func (q *queue) runSomeDeadlines(now int64, c *chores) (more bool) {
 			done += q.expire(&q.behind, behind, next)
 		case next == q.held.Next():
 			done += q.releaseHeld(next, stint)
+		case next == q.outbox.deadline():
+			q.outbox.retryAt, q.outbox.mustReroute = 0, q.outbox.length > 0
 		default:
 			q.expiry.ending = true
 			c.expire(q)

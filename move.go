@@ -168,8 +168,12 @@ func (m *move) finish(targets []*queue, c *chores) {
 	case m.careless && !closed, m.cycles > 0 && m.cycles == len(targets), m.from.wasDeleted():
 		m.leave(&m.from.counts.dropped)
 	default:
-		l := m.letter
-		m.keep(&l, targets, m.full)
+		l, waitsFor := m.letter, m.full
+		if m.from.spec.DeadLettersAtLeastOnce() {
+			waitsFor = nil // it waits for the clock, and later letters may pass it
+			m.from.retryLettersLater()
+		}
+		m.keep(&l, targets, waitsFor)
 		m.noteRoute()
 		if m.from.outbox.park(&l); !closed {
 			m.warnOnce(c)

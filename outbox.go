@@ -26,6 +26,9 @@ type outbox struct {
 	mustReroute bool
 	rerouted    bool // a round has run since the last time that fresh was empty
 
+	// Under at-least-once they are routed again only at this time. Zero: never.
+	retryAt int64
+
 	obituary obituaryCache
 	batch    []letter // room for the pump
 }
@@ -246,6 +249,9 @@ func (q *queue) topologyChanged(rulesToo bool, c *chores) {
 		return
 	}
 	q.broker.stranded.add(q)
+	if q.spec.DeadLettersAtLeastOnce() && !rulesToo {
+		return
+	}
 	for to, was := range o.routes.All() {
 		now := q.broker.routeOrNowhere(to.Exchange, to.Key, nil)
 		if rulesToo || was == nil || !now.byKey || !slices.Equal(was.queues, now.queues) {

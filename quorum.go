@@ -1,6 +1,11 @@
 package warren
 
-import "github.com/warren/warren/internal/seam"
+import (
+	"time"
+
+	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/wheel"
+)
 
 // This file has what a RabbitMQ quorum queue does differently from other queues.
 // Only an AMQP client or a definitions file can declare one.
@@ -65,4 +70,20 @@ func (q *queue) reviewRefusal() {
 
 func isLow(n int64, limit seam.Optional[int64]) bool {
 	return !limit.Set || float64(n) <= 0.8*float64(limit.Value)
+}
+
+// retryLettersLater follows an at-least-once dead letter that could not be
+// placed. RabbitMQ does not watch its targets, but tries again on a timer.
+func (q *queue) retryLettersLater() {
+	const wait = 3 * time.Minute
+	if q.outbox.retryAt == 0 {
+		q.outbox.retryAt, q.stirred = later(q.broker.clock.now(), int64(wait)), true
+	}
+}
+
+func (o *outbox) deadline() int64 {
+	if o.retryAt == 0 {
+		return wheel.Never
+	}
+	return wheel.RoundUp(o.retryAt)
 }

@@ -231,7 +231,7 @@ func TestLongConnectionForgetsExclusiveQueuesThatAreGone(t *testing.T) {
 	})
 }
 
-// RabbitMQ does the same, but tries again only after minutes, so this is no conformance test.
+// RabbitMQ does the same, but a conformance test cannot wait that long.
 func TestAtLeastOnceDeadLetterWaitsForItsTarget(t *testing.T) {
 	inBubble(t, func(t *testing.T, r rig) {
 		p := r.connect()
@@ -242,8 +242,13 @@ func TestAtLeastOnceDeadLetterWaitsForItsTarget(t *testing.T) {
 		p.publish("work", wire.Properties{}, "m")
 		synctest.Wait()
 
+		time.Sleep(4 * time.Minute) // a second attempt fails too
+
 		r.declare(warren.Queue{Name: "dead"})
 
+		time.Sleep(2*time.Minute - time.Second)
+		require.Zero(t, r.stats("dead").Ready)
+		time.Sleep(2 * time.Second)
 		require.Equal(t, 1, r.stats("dead").Ready)
 	})
 }
