@@ -45,11 +45,10 @@ func oneOf[T any](p *program, choices ...T) T { return choices[p.IntN(len(choice
 func (p *program) anyQueue() int { return oneOf(p, 0, 0, 0, 0, 0, 0, 1, 1, 2, 3, 3, 4, 5) }
 
 func (p *program) draw(steps int) {
-	// A name keeps its type, or RabbitMQ fails with 541. No message enters a quorum
-	// queue twice, since the count that it would bring along is a listed difference.
+	// A name keeps its type, or RabbitMQ fails with 541.
 	if p.chance(50) {
-		for i := range workQueues {
-			p.quorum[oneOf(p, i, i, i+workQueues)] = p.chance(70)
+		for i := range allQueues {
+			p.quorum[i] = p.chance(60)
 		}
 	}
 	p.prioritizing, p.prefetching = p.chance(50), p.chance(75)

@@ -32,14 +32,10 @@ func (p *program) message(id uint16) frame {
 	props.DeliveryMode = oneOf[uint8](p, 0, wire.Transient, wire.Persistent)
 	props.Priority = oneOf[uint8](p, 0, 0, 0, 1, 2, 4, 5, 200)
 	hasQuorum := slices.Contains(p.quorum[:], true)
-	if hasQuorum {
-		props.Priority %= 5 // whose turn it is among a quorum queue's two levels is a listed difference
-	}
 	if p.chance(12) {
 		props.Expiration = oneOf(p, "0", "0", "3600000")
-		// A quorum queue's timer would race with the count in get-ok, and expiry
-		// among priorities is a listed difference.
-		if hasQuorum || p.prioritizing {
+		// A quorum queue's timer would race with the count in get-ok.
+		if hasQuorum {
 			props.Expiration = "3600000"
 		}
 	}
@@ -98,13 +94,7 @@ func (p *program) consume() {
 	p.serial++
 	m := wire.Method{ID: wire.BasicConsume, Queue: p.queue(i), ConsumerTag: fmt.Sprint("c", p.serial), Exclusive: p.chance(7)}
 	m.NoAck = p.chance(12) && (!p.quorum[i] || !p.prefetching) // another listed difference
-	switch {
-	case p.declared[m.Queue].Args["x-single-active-consumer"] == true:
-		// Priority among these is a listed difference.
-	case p.quorum[i] || p.prefetching:
-		// And so are the turns among equals here.
-		m.Args = map[string]any{"x-priority": int32((p.IntN(5)-2)*1000 + p.serial)}
-	case p.chance(20):
+	if p.chance(30) {
 		m.Args = map[string]any{"x-priority": oneOf[int32](p, -1, 1, 5)}
 	}
 	p.do(id, m)
@@ -121,7 +111,7 @@ func (p *program) settle() {
 	m.Requeue = m.ID != wire.BasicAck && p.chance(50) && !ch.global // see consume
 	from := at
 	singly := ch.mixed() ||
-		m.Requeue && p.quorum[queueOf(id)] || // or run would end the program
+		m.Requeue && p.quorum[queueOf(id)] && ch.sources[""] || // to a quorum queue each get is a consumer
 		m.ID == wire.BasicNack && !m.Requeue && (p.inCycle(queueOf(id)) || p.prioritizing) // see mixed and inCycle
 	if m.Multiple = m.ID != wire.BasicReject && p.chance(30) && !singly; m.Multiple {
 		if from = 0; p.chance(20) {

@@ -91,26 +91,15 @@ func (p *program) queues() map[string]bool {
 	return quorum
 }
 
-// requeues counts, for each quorum queue, how often it has taken a message back,
-// and how many such messages wait.
-func (p *program) requeues() (ever, waiting [allQueues]int) {
-	stats := p.broker.Stats().Queues
-	for i := range allQueues {
-		if !p.quorum[i] {
-			continue
-		}
-		s := stats[p.queue(i)]
-		if ever[i] = int(s.Retried); p.declared[p.queue(i)].Args["x-delivery-limit"] != nil {
-			ever[i] += int(s.DeadLettered) // some of which came back first
-		}
-		messages, _ := p.broker.Peek(p.queue(i), p.serial) // none if it is missing
-		for _, m := range messages {
-			if m.Attempt() > 1 {
-				waiting[i]++
-			}
-		}
+// requeuesByConsumer reports whether f shows that a quorum queue took back the
+// messages of several consumers at once. Their order is a listed difference.
+func (p *program) requeuesByConsumer(f frame) bool {
+	if f.channel < firstOfQueues || !p.quorum[queueOf(f.channel)] {
+		return false
 	}
-	return ever, waiting
+	ch := p.channels[f.channel]
+	requeues := f.ID == wire.ChannelClose || f.ID == wire.ChannelCloseOk || f.ID == wire.BasicRecoverOk
+	return requeues && (ch.mixed() || ch.sources[""]) && (len(ch.unacked) > 1 || ch.tx || f.ID == wire.BasicRecoverOk)
 }
 
 func (p *program) exists(queue string) bool {
@@ -153,19 +142,13 @@ func (p *program) run(frames ...frame) {
 		frames = append(frames, frame{channel: last.channel, Method: wire.Method{ID: wire.ChannelFlow, Active: true}})
 	}
 	s := step{sent: frames, queues: p.queues()}
-	before, waiting := p.requeues()
 	p.client.send(frames...)
 	time.Sleep(time.Second) // of the fake clock, which moves once all is still
-	after, stillWaiting := p.requeues()
-	for i := range allQueues {
-		args, requeued := p.declared[p.queue(i)].Args, after[i]-before[i]
-		limited := args["x-max-length"] != nil || args["x-max-length-bytes"] != nil
-		if waiting[i]+requeued > 1 || limited && requeued > 0 && stillWaiting[i] > 0 {
-			p.over = true // a quorum queue's order of requeues, and its limit on them, are listed differences
-			return
-		}
-	}
 	s.answers = p.client.take(len(p.client.incoming), patience)
+	if slices.ContainsFunc(s.answers, p.requeuesByConsumer) {
+		p.over = true
+		return
+	}
 	maps.Copy(s.queues, p.queues())
 	if slices.ContainsFunc(s.answers, func(f frame) bool { return f.ID == wire.ConnectionClose }) {
 		s.queues = nil // a connection holds on to its consumers until it is answered, or for a while

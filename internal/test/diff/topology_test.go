@@ -49,8 +49,8 @@ func (p *program) declareQueue(i int) {
 	}
 	if conflict := p.exists(m.Queue) && p.chance(20); p.quorum[i] != conflict {
 		args["x-queue-type"] = "quorum"
-		maybe(50, "x-delivery-limit", int32(0), int32(1), int64(2)) // -1 is a listed difference
-		maybe(10, "x-overflow", "drop-head")                        // and so is reject-publish
+		maybe(50, "x-delivery-limit", int32(0), int32(1), int64(2), int32(-1))
+		maybe(10, "x-overflow", "drop-head") // reject-publish goes by channel and by timing, which is a listed difference
 	} else {
 		m.Durable, m.AutoDelete = p.chance(70), p.chance(10)
 		maybe(20, "x-queue-type", "classic")
