@@ -56,6 +56,9 @@ func (p *program) compareMessages(t *rapid.T, q *queue) {
 	peeked, err := p.broker.Peek(q.Name, math.MaxInt)
 	require.NoError(t, err)
 	next := func(want []*message, ordered bool, text func(*message) string) {
+		if len(want) == 0 {
+			return
+		}
 		require.GreaterOrEqual(t, len(peeked), len(want), "Peek of %s", q.Name)
 		var wanted, got []string
 		for i, m := range want {

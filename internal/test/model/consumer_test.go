@@ -128,7 +128,9 @@ func (b *model) interrupt(c *consumer) { c.interrupted = min(c.interrupted, b.no
 // autoDelete lets a queue go with its last consumer, once that has no handler running.
 func (b *model) autoDelete(c *consumer) {
 	if q := c.queue; q.AutoDelete && !q.gone && c.done() && len(q.consumers) == 0 {
+		before := q.counts.Enqueued
 		b.moveLetters()
+		b.open = b.open || q.counts.Enqueued != before // a letter that comes back may find it gone
 		b.end(q, false)
 	}
 }

@@ -376,6 +376,9 @@ func (p *program) redrive(t *rapid.T) {
 }
 
 func sameError(t *rapid.T, want, got error) {
+	if want == nil && got == nil {
+		return
+	}
 	require.Equal(t, want == nil, got == nil, "want %v, got %v", want, got)
 	for _, kind := range []error{
 		warren.ErrNotFound, warren.ErrConflict, warren.ErrUnroutable, warren.ErrFull, warren.ErrDuplicate, warren.ErrEmpty, warren.ErrType,
