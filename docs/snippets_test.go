@@ -34,16 +34,13 @@ var importable = strings.Fields(`
 	path/filepath slices strconv strings sync sync/atomic syscall testing testing/synctest time
 	github.com/stretchr/testify/assert github.com/stretchr/testify/require
 	go.opentelemetry.io/otel go.opentelemetry.io/otel/attribute go.opentelemetry.io/otel/metric
-	go.opentelemetry.io/otel/propagation go.opentelemetry.io/otel/trace
-	go.opentelemetry.io/otel/sdk/trace/tracetest`)
+	go.opentelemetry.io/otel/propagation go.opentelemetry.io/otel/trace`)
 
 // renamed is the importable packages that do not go by the end of their path.
 var renamed = map[string]string{
-	"amqp":      "github.com/rabbitmq/amqp091-go",
-	"rand":      "math/rand/v2",
-	"sdkmetric": "go.opentelemetry.io/otel/sdk/metric",
-	"sdktrace":  "go.opentelemetry.io/otel/sdk/trace",
-	"warren":    module,
+	"amqp":   "github.com/rabbitmq/amqp091-go",
+	"rand":   "math/rand/v2",
+	"warren": module,
 }
 
 func TestSnippetsCompile(t *testing.T) {

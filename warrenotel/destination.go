@@ -1,13 +1,11 @@
 package warrenotel
 
 import (
-	"slices"
 	"strings"
 	"sync"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
-	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/warren/warren/internal/seam"
@@ -20,56 +18,35 @@ const (
 	otherName       = "(other)"
 )
 
-var system = semconv.MessagingSystemKey.String("warren")
+var system = systemKey.String("warren")
 
 // isAnonymous reports whether a name was made up for one consumer or caller.
 func isAnonymous(name string) bool {
 	return strings.HasPrefix(name, seam.PrivatePrefix) || strings.HasPrefix(name, "amq.gen-") || strings.HasPrefix(name, seam.ReplyPrefix)
 }
 
-// destination is an exchange or a queue, with all that is the same for its messages.
+// destination is an exchange or a queue, as spans and metrics name it.
 type destination struct {
-	send, process operation
+	send, process *operation
 	observed      []metric.ObserveOption
 	shared        bool // it stands for many names
 }
 
-type operation struct {
-	spanName   string
-	start      []trace.SpanStartOption
-	attributes []attribute.KeyValue
-	succeeded  labels
-}
-
-// labels are one set of attributes, in the forms that instruments take.
-type labels struct {
-	add    []metric.AddOption
-	record []metric.RecordOption
-}
-
-func labelsOf(attributes ...attribute.KeyValue) labels {
-	set := metric.WithAttributeSet(attribute.NewSet(slices.Clone(attributes)...))
-	return labels{[]metric.AddOption{set}, []metric.RecordOption{set}}
-}
-
 func newDestination(spanSuffix string, id attribute.KeyValue, shared bool) *destination {
-	operationOf := func(kind trace.SpanKind, operationType attribute.KeyValue) operation {
-		name := operationType.Value.AsString()
-		attributes := []attribute.KeyValue{system, id, operationType, semconv.MessagingOperationName(name)}
-		start := []trace.SpanStartOption{trace.WithSpanKind(kind), trace.WithAttributes(attributes...)}
-		return operation{name + spanSuffix, start, attributes, labelsOf(attributes...)}
+	operationOf := func(name string, kind trace.SpanKind) *operation {
+		return newOperation(name+spanSuffix, kind, system, id, operationTypeKey.String(name), operationNameKey.String(name))
 	}
 	return &destination{
-		send:     operationOf(trace.SpanKindProducer, semconv.MessagingOperationTypeSend),
-		process:  operationOf(trace.SpanKindConsumer, semconv.MessagingOperationTypeProcess),
+		send:     operationOf("send", trace.SpanKindProducer),
+		process:  operationOf("process", trace.SpanKindConsumer),
 		observed: []metric.ObserveOption{metric.WithAttributes(system, id)},
 		shared:   shared,
 	}
 }
 
 var (
-	anonymous = newDestination("", semconv.MessagingDestinationAnonymous(true), true)
-	other     = newDestination("", semconv.MessagingDestinationName(otherName), true)
+	anonymous = newDestination("", anonymousKey.Bool(true), true)
+	other     = newDestination("", destinationKey.String(otherName), true)
 )
 
 // destinations are the names that have series of their own.
@@ -80,7 +57,7 @@ type destinations struct {
 	count int
 }
 
-// find returns what stands for name. If that is new, the caller may keep it.
+// find returns the destination for name. A new one is not remembered until add is called.
 func (ds *destinations) find(name string) (d *destination, isNew bool) {
 	if known, ok := ds.byName.Load(name); ok {
 		d, _ = known.(*destination)
@@ -95,11 +72,11 @@ func (ds *destinations) find(name string) (d *destination, isNew bool) {
 		return other, false
 	}
 	name = asText(name)
-	return newDestination(" "+name, semconv.MessagingDestinationName(name), false), true
+	return newDestination(" "+name, destinationKey.String(name), false), true
 }
 
-// keep gives name its own series if there is still room, and returns what stands for it.
-func (ds *destinations) keep(name string, d *destination) *destination {
+// add remembers d as name's destination and returns it, or returns other if there are too many.
+func (ds *destinations) add(name string, d *destination) *destination {
 	ds.mu.Lock()
 	defer ds.mu.Unlock()
 	if ds.count == maxDestinations {
@@ -111,11 +88,11 @@ func (ds *destinations) keep(name string, d *destination) *destination {
 	return d
 }
 
-// existing is find and keep, for a name that is known to exist.
-func (ds *destinations) existing(name string) *destination {
+// findOrAdd is for a name that is known to exist.
+func (ds *destinations) findOrAdd(name string) *destination {
 	d, isNew := ds.find(name)
 	if isNew {
-		return ds.keep(name, d)
+		return ds.add(name, d)
 	}
 	return d
 }

@@ -3,10 +3,8 @@ package warrenotel
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
-
-	"go.opentelemetry.io/otel/attribute"
-	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 
 	"github.com/warren/warren"
 )
@@ -29,20 +27,33 @@ var knownErrors = []struct {
 	{"context.DeadlineExceeded", context.DeadlineExceeded},
 }
 
-var rootPackage = reflect.TypeFor[warren.Broker]().PkgPath()
+var (
+	rootPackage = reflect.TypeFor[warren.Broker]().PkgPath()
+	fmtWrapper  = reflect.TypeOf(fmt.Errorf("%w", errors.ErrUnsupported))
+)
 
-// errorType names the class of err, and never has its text.
-func errorType(err error) attribute.KeyValue {
+// errorType names the class of err. It never has err's text, which could be anything.
+func errorType(err error) string {
 	for _, known := range knownErrors {
 		if errors.Is(err, known.err) {
-			return semconv.ErrorTypeKey.String(known.name)
+			return known.name
 		}
 	}
-	// Reject and Serve wrap the handler's own error, which says more.
-	for reflect.TypeOf(err).PkgPath() == rootPackage && errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err)
+	// An error can name itself, by OpenTelemetry's convention for Go.
+	var named interface{ ErrorType() string }
+	if errors.As(err, &named) && named.ErrorType() != "" {
+		return named.ErrorType()
 	}
-	return semconv.ErrorType(err)
+	// Reject, Serve and fmt.Errorf wrap the handler's own error, which says more.
+	t := reflect.TypeOf(err)
+	for (t == fmtWrapper || t.PkgPath() == rootPackage) && errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+		t = reflect.TypeOf(err)
+	}
+	if t.PkgPath() != "" {
+		return t.PkgPath() + "." + t.Name()
+	}
+	return t.String()
 }
 
 func isSnooze(err error) bool {

@@ -5,37 +5,34 @@ import (
 	"fmt"
 	"log"
 
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/warrenotel"
 )
 
 func ExampleInstrument() {
-	ctx := context.Background()
-	spans := tracetest.NewSpanRecorder()
-	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
-
-	// With the global providers, warrenotel.Instrument() is enough.
-	b := warren.New(warrenotel.Instrument(warrenotel.WithTracerProvider(provider)))
-	if err := b.Declare(ctx, warren.Queue{Name: "emails"}); err != nil {
-		log.Fatal(err)
-	}
-	if err := warren.Publish(ctx, b, "", "emails", "welcome"); err != nil {
-		log.Fatal(err)
-	}
-	if _, err := warren.Consume(ctx, b, "emails", func(context.Context, warren.Message[string]) error { return nil }); err != nil {
-		log.Fatal(err)
-	}
-	if err := b.Shutdown(ctx); err != nil {
+	b := warren.New(warrenotel.Instrument()) // with the global providers
+	if err := b.Declare(context.Background(), warren.Queue{Name: "emails"}); err != nil {
 		log.Fatal(err)
 	}
 
-	send, process := spans.Ended()[0], spans.Ended()[1]
-	fmt.Println(send.Name(), "->", process.Name())
-	fmt.Println("one trace:", send.SpanContext().TraceID() == process.SpanContext().TraceID())
-	// Output:
-	// send emails -> process emails
-	// one trace: true
+	// A tracer or an HTTP middleware would make this context.
+	request := trace.ContextWithSpanContext(context.Background(),
+		trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{0xab}, SpanID: trace.SpanID{1}}))
+	if err := warren.Publish(request, b, "", "emails", "welcome"); err != nil {
+		log.Fatal(err)
+	}
+
+	_, err := warren.Consume(context.Background(), b, "emails", func(ctx context.Context, m warren.Message[string]) error {
+		fmt.Println(m.Body, "in trace", trace.SpanContextFromContext(ctx).TraceID())
+		return nil
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := b.Shutdown(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: welcome in trace ab000000000000000000000000000000
 }

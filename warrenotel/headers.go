@@ -18,3 +18,12 @@ func (h headers) Get(key string) string {
 
 func (h headers) Set(key, value string) { h[key] = value }
 func (h headers) Keys() []string        { return slices.Collect(maps.Keys(h)) }
+
+// missingHeaders sets only the headers that a message does not have yet.
+type missingHeaders struct{ headers }
+
+func (h missingHeaders) Set(key, value string) {
+	if _, has := h.headers[key]; !has {
+		h.headers[key] = value
+	}
+}

@@ -9,99 +9,106 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
-	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
-	"go.opentelemetry.io/otel/semconv/v1.43.0/messagingconv"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/seam"
 )
 
-// Span attributes for what the conventions have no name for.
-const (
-	exchangeKey    = attribute.Key("messaging.warren.exchange")
-	routingKey     = attribute.Key("messaging.warren.routing_key")
-	attemptKey     = attribute.Key("messaging.warren.attempt")
-	groupKey       = attribute.Key("messaging.warren.group")
-	snoozedKey     = attribute.Key("messaging.warren.snoozed")
-	deathQueueKey  = attribute.Key("messaging.warren.death.queue")
-	deathReasonKey = attribute.Key("messaging.warren.death.reason")
-)
-
-type hooks struct {
+// telemetry is shared by all buses that were given the same option.
+type telemetry struct {
 	tracer          trace.Tracer
 	propagator      propagation.TextMapPropagator
 	destinations    destinations
 	sends, handlers instruments
 }
 
-// instruments measure one kind of operation.
-type instruments struct {
-	count    metric.Int64Counter
-	duration metric.Float64Histogram
-}
-
-func newHooks(tracer trace.Tracer, meter metric.Meter, propagator propagation.TextMapPropagator) *hooks {
-	// The conventions advise these from 5 ms up, but in memory most is quicker.
-	buckets := metric.WithExplicitBucketBoundaries(
-		0.00001, 0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
-	sent, err1 := messagingconv.NewClientSentMessages(meter)
-	sending, err2 := messagingconv.NewClientOperationDuration(meter, buckets)
-	consumed, err3 := messagingconv.NewClientConsumedMessages(meter)
-	processing, err4 := messagingconv.NewProcessDuration(meter, buckets)
-	report(errors.Join(err1, err2, err3, err4))
-	return &hooks{
+func newTelemetry(tracer trace.Tracer, meter metric.Meter, propagator propagation.TextMapPropagator) *telemetry {
+	return &telemetry{
 		tracer: tracer, propagator: propagator,
-		sends: instruments{sent.Inst(), sending.Inst()}, handlers: instruments{consumed.Inst(), processing.Inst()},
+		sends: newInstruments(meter,
+			"messaging.client.sent.messages", "Number of messages producer attempted to send to the broker.",
+			"messaging.client.operation.duration", "Duration of messaging operation initiated by a producer or consumer client."),
+		handlers: newInstruments(meter,
+			"messaging.client.consumed.messages", "Number of messages that were delivered to the application.",
+			"messaging.process.duration", "Duration of processing operation."),
 	}
 }
 
-func (h *hooks) publish(ctx context.Context, to warren.Route, p *warren.Properties, next func(context.Context) error) error {
-	name, began := cmp.Or(to.Exchange, to.Key), time.Now()
-	d, isNew := h.destinations.find(name)
-	if len(p.Headers) > 0 && !trace.SpanContextFromContext(ctx).IsValid() {
-		// A message that is passed on outside any span stays in its own trace.
-		ctx = h.propagator.Extract(ctx, headers(p.Headers))
+// hooksFor returns one bus's hooks. node returns nil unless the bus is on RabbitMQ.
+func (t *telemetry) hooksFor(node func() *seam.Node) warren.Hooks {
+	h := hooks{t, node}
+	return warren.Hooks{Publish: h.publish, Handle: h.handle}
+}
+
+type hooks struct {
+	*telemetry
+	node func() *seam.Node
+}
+
+// extract returns ctx with the baggage and the span that are in a message's headers,
+// and without a span if they have none.
+func (h hooks) extract(ctx context.Context, from headers) context.Context {
+	return h.propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), from)
+}
+
+// withLink adds a link to a span's options, unless there is nothing to link to.
+func withLink(start []trace.SpanStartOption, to trace.SpanContext) []trace.SpanStartOption {
+	if !to.IsValid() {
+		return start
 	}
-	ctx, span := h.tracer.Start(ctx, d.send.spanName, d.send.start...)
+	return append(slices.Clip(start), trace.WithLinks(trace.Link{SpanContext: to}))
+}
+
+func (h hooks) publish(ctx context.Context, to warren.Route, p *warren.Properties, next func(context.Context) error) error {
+	name, began, node := cmp.Or(to.Exchange, to.Key), time.Now(), h.node()
+	d, isNew := h.destinations.find(name)
+	var given trace.SpanContext // by the caller, in the headers
+	if len(p.Headers) > 0 {
+		extracted := h.extract(ctx, p.Headers)
+		given = trace.SpanContextFromContext(extracted)
+		if !trace.SpanContextFromContext(ctx).IsValid() {
+			ctx = extracted
+		}
+	}
+	op := d.send.on(node)
+	ctx, span := h.tracer.Start(ctx, op.spanName, withLink(op.start, given)...)
 	defer span.End()
 	if span.IsRecording() {
-		span.SetAttributes(describe(to, p)...)
+		span.SetAttributes(describe(to, p, node)...)
 	}
-	if span.SpanContext().IsValid() {
-		delete(p.Headers, "tracestate") // it belongs to the traceparent that is replaced
+	if given.IsValid() {
+		h.propagator.Inject(trace.ContextWithSpanContext(ctx, given), missingHeaders{p.Headers})
+	} else {
+		if span.SpanContext().IsValid() {
+			delete(p.Headers, "tracestate") // it would pass for part of the new traceparent
+		}
+		h.propagator.Inject(ctx, headers(p.Headers))
 	}
-	h.propagator.Inject(ctx, headers(p.Headers))
 
 	err := next(ctx)
-	// Names that may not exist must not use up the room of those that do.
-	if isNew && errors.Is(err, warren.ErrNotFound) {
-		d = other
-	} else if isNew {
-		d = h.destinations.keep(name, d)
+	// Mistyped names must not use up maxDestinations.
+	if isNew && (errors.Is(err, warren.ErrNotFound) || h.destinations.add(name, d) == other) {
+		op = other.send.on(node)
 	}
-	h.sends.finish(ctx, span, &d.send, began, err)
+	h.sends.record(ctx, span, op, began, err)
 	return err
 }
 
-func (h *hooks) handle(ctx context.Context, m warren.Message[any], next func(context.Context) error) error {
-	name, began, p := m.Queue(), time.Now(), m.Properties()
+func (h hooks) handle(ctx context.Context, m warren.Message[any], next func(context.Context) error) error {
+	name, began, node, p := m.Queue(), time.Now(), h.node(), m.Properties()
 	if isAnonymous(name) {
 		name = cmp.Or(m.Exchange(), name) // a subscriber is known by what it subscribes to
 	}
-	op := &h.destinations.existing(name).process
-	// ctx has the span in which Consume was called, and that is not the message's.
-	ctx = h.propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), headers(p.Headers))
-	start := op.start
-	if sender := trace.SpanContextFromContext(ctx); sender.IsValid() {
-		start = append(slices.Clip(start), trace.WithLinks(trace.Link{SpanContext: sender}))
-	}
-	ctx, span := h.tracer.Start(ctx, op.spanName, start...)
+	op := h.destinations.findOrAdd(name).process.on(node)
+	// The parent is the sender's span, not the one in which Consume was called.
+	ctx = h.extract(ctx, p.Headers)
+	ctx, span := h.tracer.Start(ctx, op.spanName, withLink(op.start, trace.SpanContextFromContext(ctx))...)
 	defer span.End()
 	if span.IsRecording() {
-		attributes := append(describe(warren.Route{Exchange: m.Exchange(), Key: m.Key()}, &p), attemptKey.Int(m.Attempt()))
+		attributes := append(describe(warren.Route{Exchange: m.Exchange(), Key: m.Key()}, &p, node), attemptKey.Int(m.Attempt()))
 		if deaths := m.Deaths(); len(deaths) > 0 {
 			attributes = appendText(attributes, deathQueueKey, deaths[0].Queue)
 			attributes = appendText(attributes, deathReasonKey, string(deaths[0].Reason))
@@ -115,16 +122,19 @@ func (h *hooks) handle(ctx context.Context, m warren.Message[any], next func(con
 		failure = nil
 		span.SetAttributes(snoozedKey.Bool(true))
 	}
-	h.handlers.finish(ctx, span, op, began, failure)
+	h.handlers.record(ctx, span, op, began, failure)
 	return err
 }
 
-// describe returns the attributes that are too various for metrics.
-func describe(route warren.Route, p *warren.Properties) []attribute.KeyValue {
+// describe returns the attributes that have too many values for metrics.
+func describe(route warren.Route, p *warren.Properties, node *seam.Node) []attribute.KeyValue {
 	attributes := appendText(make([]attribute.KeyValue, 0, 5), exchangeKey, route.Exchange)
-	attributes = appendText(attributes, routingKey, route.Key)
-	attributes = appendText(attributes, semconv.MessagingMessageIDKey, p.ID)
-	return appendText(attributes, semconv.MessagingMessageConversationIDKey, p.CorrelationID)
+	attributes = appendText(attributes, routingKeyKey, route.Key)
+	if node != nil {
+		attributes = appendText(attributes, rabbitMQRoutingKeyKey, route.Key)
+	}
+	attributes = appendText(attributes, messageIDKey, p.ID)
+	return appendText(attributes, conversationIDKey, p.CorrelationID)
 }
 
 func appendText(attributes []attribute.KeyValue, key attribute.Key, text string) []attribute.KeyValue {
@@ -134,18 +144,6 @@ func appendText(attributes []attribute.KeyValue, key attribute.Key, text string)
 	return append(attributes, key.String(asText(text)))
 }
 
-// asText is for what may hold any bytes, as a binary correlation ID does. OTLP is
-// protobuf, where one string that is not UTF-8 fails its whole batch.
+// asText makes s valid UTF-8. Names and IDs may hold any bytes, and one such string
+// fails an OTLP exporter's whole batch.
 func asText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
-
-func (i instruments) finish(ctx context.Context, span trace.Span, op *operation, began time.Time, err error) {
-	with := op.succeeded
-	if err != nil {
-		kind := errorType(err)
-		span.SetAttributes(kind)
-		span.SetStatus(codes.Error, asText(err.Error()))
-		with = labelsOf(append(slices.Clip(op.attributes), kind)...)
-	}
-	i.count.Add(ctx, 1, with.add...)
-	i.duration.Record(ctx, time.Since(began).Seconds(), with.record...)
-}

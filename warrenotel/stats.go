@@ -8,17 +8,17 @@ import (
 	"github.com/warren/warren"
 )
 
-const messages = "{message}"
+const messagesUnit = "{message}"
 
-// queueLevels go up and down. They are sums, rather than the gauges whose last
-// value wins, so that queues and brokers that share a series add up.
+// queueLevels go up and down. They are sums and not gauges, so that queues
+// and brokers that share a series add up.
 var queueLevels = []struct {
 	name, unit, description string
 	read                    func(warren.QueueStats) int
 }{
-	{"warren.queue.ready", messages, "Messages waiting for a consumer.", func(s warren.QueueStats) int { return s.Ready }},
-	{"warren.queue.delayed", messages, "Messages waiting for a delay, a retry or a dead-letter target.", func(s warren.QueueStats) int { return s.Delayed }},
-	{"warren.queue.in_flight", messages, "Messages delivered and not yet settled.", func(s warren.QueueStats) int { return s.InFlight }},
+	{"warren.queue.ready", messagesUnit, "Messages waiting for a consumer.", func(s warren.QueueStats) int { return s.Ready }},
+	{"warren.queue.delayed", messagesUnit, "Messages waiting for a delay, a retry or a dead-letter target.", func(s warren.QueueStats) int { return s.Delayed }},
+	{"warren.queue.in_flight", messagesUnit, "Messages delivered and not yet settled.", func(s warren.QueueStats) int { return s.InFlight }},
 	{"warren.queue.consumers", "{consumer}", "Consumers attached.", func(s warren.QueueStats) int { return s.Consumers }},
 }
 
@@ -43,7 +43,7 @@ func observe(b *warren.Broker, meter metric.Meter, names *destinations) (stop fu
 		return instrument
 	}
 	total := func(name, description string) metric.Int64Observable {
-		return register(meter.Int64ObservableCounter(name, metric.WithUnit(messages), metric.WithDescription(description)))
+		return register(meter.Int64ObservableCounter(name, metric.WithUnit(messagesUnit), metric.WithDescription(description)))
 	}
 	var levels, totals []metric.Int64Observable
 	for _, m := range queueLevels {
@@ -57,7 +57,7 @@ func observe(b *warren.Broker, meter metric.Meter, names *destinations) (stop fu
 	registration, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		stats := b.Stats()
 		for name, s := range stats.Queues {
-			d := names.existing(name)
+			d := names.findOrAdd(name)
 			for i, m := range queueLevels {
 				o.ObserveInt64(levels[i], int64(m.read(s)), d.observed...)
 			}
@@ -75,13 +75,14 @@ func observe(b *warren.Broker, meter metric.Meter, names *destinations) (stop fu
 			if name == "" {
 				name = "amq.default" // as RabbitMQ shows it
 			}
-			if d := names.existing(name); !d.shared {
+			if d := names.findOrAdd(name); !d.shared {
 				o.ObserveInt64(unroutable, int64(s.Unroutable), d.observed...)
 			}
 		}
 		return nil
 	}, all...)
-	if report(err); registration == nil {
+	report(err)
+	if registration == nil {
 		return nil
 	}
 	return func() { report(registration.Unregister()) }

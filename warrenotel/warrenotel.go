@@ -11,7 +11,6 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
-	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/warren/warren"
@@ -65,15 +64,16 @@ func Instrument(opts ...Option) warren.Option {
 	if s.propagator == nil {
 		s.propagator = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, otel.GetTextMapPropagator())
 	}
-	meter := s.meters.Meter(ScopeName, metric.WithSchemaURL(semconv.SchemaURL))
-	h := newHooks(s.tracers.Tracer(ScopeName, trace.WithSchemaURL(semconv.SchemaURL)), meter, s.propagator)
+	meter := s.meters.Meter(ScopeName, metric.WithSchemaURL(schemaURL))
+	t := newTelemetry(s.tracers.Tracer(ScopeName, trace.WithSchemaURL(schemaURL)), meter, s.propagator)
 	opened := func(bus any) (closed func()) {
 		if b, ok := bus.(*warren.Broker); ok {
-			return observe(b, meter, &h.destinations)
+			return observe(b, meter, &t.destinations)
 		}
 		return nil
 	}
-	option, _ := seam.Root.Option(seam.Extension{Opened: opened}, warren.WithHooks(warren.Hooks{Publish: h.publish, Handle: h.handle})).(warren.Option)
+	hooks := t.hooksFor(func() *seam.Node { return nil })
+	option, _ := seam.Root.Option(seam.Extension{Opened: opened}, warren.WithHooks(hooks)).(warren.Option)
 	return option
 }
 

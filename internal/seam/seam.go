@@ -54,6 +54,12 @@ type Extension struct {
 	Published func(m Message, routed bool)
 }
 
+// Node is the address of a RabbitMQ node.
+type Node struct {
+	Host string
+	Port int
+}
+
 // Optional is a value that may be absent, where zero has a meaning of its own.
 type Optional[T any] struct {
 	Value T

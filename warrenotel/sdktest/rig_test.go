@@ -1,4 +1,6 @@
-package warrenotel
+// Package sdktest tests warrenotel with the OpenTelemetry SDK. It is a module of its
+// own, so that programs that use warren do not depend on the SDK.
+package sdktest
 
 import (
 	"context"
@@ -17,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/warrenotel"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -31,17 +34,17 @@ type rig struct {
 	reader  *sdkmetric.ManualReader
 }
 
-func newRig(t *testing.T, opts ...Option) *rig {
+func newRig(t *testing.T, opts ...warrenotel.Option) *rig {
 	r := &rig{t: t, spans: tracetest.NewSpanRecorder(), reader: sdkmetric.NewManualReader()}
 	tracers := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
-	opts = append(opts, WithTracerProvider(tracers), WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))))
-	r.tracer, r.options = tracers.Tracer("test"), []warren.Option{Instrument(opts...), warren.WithLogger(slog.New(slog.DiscardHandler))}
+	opts = append(opts, warrenotel.WithTracerProvider(tracers), warrenotel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))))
+	r.tracer, r.options = tracers.Tracer("test"), []warren.Option{warrenotel.Instrument(opts...), warren.WithLogger(slog.New(slog.DiscardHandler))}
 	r.Broker = warren.New(r.options...)
 	t.Cleanup(func() { _ = r.Close() })
 	return r
 }
 
-func inBubble(t *testing.T, test func(*testing.T, *rig), opts ...Option) {
+func inBubble(t *testing.T, test func(*testing.T, *rig), opts ...warrenotel.Option) {
 	synctest.Test(t, func(t *testing.T) { test(t, newRig(t, opts...)) })
 }
 

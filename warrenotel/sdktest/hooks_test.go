@@ -1,4 +1,4 @@
-package warrenotel
+package sdktest
 
 import (
 	"context"
@@ -21,6 +21,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/disk"
+	"github.com/warren/warren/warrenotel"
 )
 
 func TestTraceFollowsADelayARetryADeathAndACall(t *testing.T) {
@@ -145,25 +146,45 @@ func TestAMessageWithNoTraceStartsItsOwn(t *testing.T) {
 		startup.End()
 		r.publish(t.Context(), "work")
 		assert.Equal(t, []string{"startup", "send work", "process work"}, r.paths())
-	}, WithPropagator(propagation.Baggage{}))
+	}, warrenotel.WithPropagator(propagation.Baggage{}))
 }
 
-func TestTraceHeadersThatAMessageHasAlready(t *testing.T) {
+func TestACallersTraceHeadersAreKept(t *testing.T) {
+	const id, parent = "0af7651916cd43dd8448eb211c80319c", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 	inBubble(t, func(t *testing.T, r *rig) {
-		const id = "0af7651916cd43dd8448eb211c80319c"
-		old := warren.WithProperties(warren.Properties{Headers: map[string]any{"traceparent": []byte("00-" + id + "-b7ad6b7169203331-01"), "tracestate": "a=b"}})
 		r.declare(warren.Queue{Name: "work"})
-		r.publish(t.Context(), "work", old)
-		ctx, span := r.tracer.Start(t.Context(), "request")
-		r.publish(ctx, "work", old)
-		span.End()
+		bag, err := baggage.Parse("tenant=acme")
+		require.NoError(t, err)
+		ctx, request := r.tracer.Start(baggage.ContextWithBaggage(t.Context(), bag), "request")
+		r.publish(ctx, "work", warren.Header("traceparent", parent))
+		request.End()
+		r.publish(t.Context(), "work", warren.Header("traceparent", []byte(parent)), warren.Header("tracestate", "a=b"))
 
 		waiting, err := r.Peek("work", 2)
 		require.NoError(t, err)
-		assert.Contains(t, waiting[0].Header("traceparent"), id)
-		assert.Equal(t, "a=b", waiting[0].Header("tracestate"))
-		assert.Contains(t, waiting[1].Header("traceparent"), span.SpanContext().TraceID().String())
-		assert.Nil(t, waiting[1].Header("tracestate"))
+		assert.Equal(t, map[string]any{"traceparent": parent, "baggage": "tenant=acme"}, waiting[0].Properties().Headers)
+		assert.Equal(t, map[string]any{"traceparent": []byte(parent), "tracestate": "a=b"}, waiting[1].Properties().Headers)
+
+		r.consume("work", ack)
+		require.Equal(t, []string{"request", "request > send work", "send work", "process work", "process work"}, r.paths())
+		spans := r.spans.Started()
+		for _, s := range spans[1:] {
+			assert.Equal(t, id, s.Links()[0].SpanContext.TraceID().String())
+		}
+		for _, s := range spans[2:] {
+			assert.Equal(t, "b7ad6b7169203331", s.Parent().SpanID().String())
+		}
+	}, warrenotel.WithPropagator(propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})))
+}
+
+func TestAMalformedTraceparentIsReplaced(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.declare(warren.Queue{Name: "work"})
+		r.publish(t.Context(), "work", warren.Header("traceparent", "00-0"), warren.Header("tracestate", "a=b"))
+		waiting, err := r.Peek("work", 1)
+		require.NoError(t, err)
+		assert.Contains(t, waiting[0].Header("traceparent"), r.spans.Started()[0].SpanContext().SpanID().String())
+		assert.Nil(t, waiting[0].Header("tracestate"))
 	})
 }
 
@@ -175,7 +196,7 @@ func TestGlobalProvidersAreTheDefault(t *testing.T) {
 	otel.SetTextMapPropagator(propagation.Baggage{})
 	defer otel.SetTextMapPropagator(propagation.NewCompositeTextMapPropagator())
 	require.NoError(t, r.Close())
-	r.Broker = warren.New(Instrument(Option{}, WithTracerProvider(nil)))
+	r.Broker = warren.New(warrenotel.Instrument(warrenotel.Option{}, warrenotel.WithTracerProvider(nil)))
 
 	r.declare(warren.Queue{Name: "work"})
 	r.consume("work", func(ctx context.Context, _ warren.Message[string]) error {
@@ -190,9 +211,9 @@ func TestGlobalProvidersAreTheDefault(t *testing.T) {
 }
 
 func BenchmarkPublishAndHandle(b *testing.B) {
-	meters := WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader())))
+	meters := warrenotel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader())))
 	sampling := func(s sdktrace.Sampler) warren.Option {
-		return Instrument(meters, WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSampler(s))))
+		return warrenotel.Instrument(meters, warrenotel.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSampler(s))))
 	}
 	for _, c := range []struct {
 		name   string

@@ -1,4 +1,4 @@
-package warrenotel
+package sdktest
 
 import (
 	"context"
@@ -86,6 +86,7 @@ func TestKeysSubscriptionsAndTyposMakeNoSeries(t *testing.T) {
 }
 
 func TestNamesAreBounded(t *testing.T) {
+	const maxDestinations = 1500
 	r := newRig(t)
 	for i := range maxDestinations + 10 {
 		r.declare(warren.Queue{Name: fmt.Sprint("user-", i)})
