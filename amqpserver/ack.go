@@ -1,6 +1,10 @@
 package amqpserver
 
 import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/warren/warren"
@@ -12,7 +16,8 @@ import (
 type unacked struct {
 	tag      uint64
 	lease    seam.Lease
-	consumer *consumer // nil after basic.get
+	consumer *consumer
+	deadline time.Duration // on the clock that its ackTimeout follows
 }
 
 // acknowledge handles basic.ack, basic.nack and basic.reject. Acks that come
@@ -31,9 +36,9 @@ func (ch *channel) acknowledge(m *wire.Method) (err error) {
 	}
 	deliveries, err := ch.take(m.DeliveryTag, multiple, nil)
 	if ch.tx == nil {
-		c.settle(verb, deliveries)
-	} else if len(deliveries) > 0 {
-		ch.tx.settlements = append(ch.tx.settlements, settlement{verb, deliveries})
+		c.settleByConsumer(verb, deliveries)
+	} else {
+		ch.tx.settleLater(verb, deliveries)
 	}
 	return err
 }
@@ -42,6 +47,7 @@ func (ch *channel) acknowledge(m *wire.Method) (err error) {
 func (ch *channel) take(tag uint64, multiple bool, into []unacked) ([]unacked, error) {
 	ch.conn.mu.Lock()
 	defer ch.conn.mu.Unlock()
+	defer ch.watchOldest()
 	if multiple && tag == 0 {
 		return ch.takeUpTo(ch.lastTag, into), nil
 	}
@@ -77,7 +83,8 @@ func (c *conn) settleAcked() {
 // emptied returns s for use again, unless a burst has made it large.
 func emptied[T any](s []T) []T {
 	const mostKept = 8 << 10
-	if clear(s); cap(s) > mostKept {
+	clear(s)
+	if cap(s) > mostKept {
 		return nil
 	}
 	return s[:0]
@@ -86,25 +93,60 @@ func emptied[T any](s []T) []T {
 // settle frees the consumers' credit first, so that they can have a requeued message
 // again, and asks for more last, so that it is back in its place by then.
 func (c *conn) settle(verb seam.Verb, deliveries []unacked) {
-	c.refund(deliveries)
+	c.returnCredit(deliveries)
 	for _, u := range deliveries {
 		c.leases = append(c.leases, u.lease)
 	}
 	c.engine.Settle(seam.Outcome{Verb: verb}, c.leases...)
 	c.leases = emptied(c.leases)
-	c.refill(deliveries)
+	c.useCredit(deliveries)
 }
 
-func (ch *channel) requeueAll(verb seam.Verb) {
+// settleByConsumer settles deliveries, given by tag, in the order that RabbitMQ does:
+// for each queue the gets one by one, and then each consumer's together, highest
+// priority first. That is the order of their dead letters and redeliveries.
+func (c *conn) settleByConsumer(verb seam.Verb, deliveries []unacked) {
+	byConsumer := func(a, b unacked) int {
+		order := cmp.Or(cmp.Compare(a.consumer.queue.name, b.consumer.queue.name), cmp.Compare(a.consumer.tag, b.consumer.tag))
+		if order == 0 && a.consumer.isGet() {
+			return cmp.Compare(a.tag, b.tag)
+		}
+		return order
+	}
+	priority := func(u unacked) uint8 { return min(u.lease.Message().Priority, u.consumer.queue.maxPriority) }
+	slices.SortStableFunc(deliveries, func(a, b unacked) int { return cmp.Or(byConsumer(a, b), cmp.Compare(priority(b), priority(a))) })
+	start := 0
+	for i := range deliveries {
+		if end := i + 1; end == len(deliveries) || byConsumer(deliveries[i], deliveries[end]) != 0 {
+			c.settle(verb, deliveries[start:end])
+			start = end
+		}
+	}
+}
+
+// reclaimAll requeues what a closing channel holds. The order shows on a quorum
+// queue, and is RabbitMQ's: the oldest consumer's first, and last the gets, whose
+// tags it compares as text.
+func (ch *channel) reclaimAll() {
 	all, _ := ch.take(0, true, nil)
-	ch.conn.settle(verb, all)
+	rank := func(u unacked) int { return cmp.Or(u.consumer.number, math.MaxInt) }
+	slices.SortStableFunc(all, func(a, b unacked) int {
+		order := cmp.Or(cmp.Compare(a.consumer.queue.name, b.consumer.queue.name), cmp.Compare(rank(a), rank(b)))
+		if order == 0 && a.consumer.isGet() {
+			return cmp.Compare(strconv.FormatUint(a.tag, 10), strconv.FormatUint(b.tag, 10))
+		}
+		return order
+	})
+	ch.conn.settle(seam.Reclaim, all)
 }
 
 func (ch *channel) recover(m *wire.Method) error {
 	if !m.Requeue {
 		return notImplemented.because("requeue=false")
 	}
-	if ch.requeueAll(seam.Requeue); m.ID == wire.BasicRecover {
+	all, _ := ch.take(0, true, nil)
+	ch.conn.settleByConsumer(seam.Requeue, all)
+	if m.ID == wire.BasicRecover {
 		ch.reply(wire.BasicRecoverOk)
 	}
 	return nil
@@ -117,8 +159,8 @@ func (ch *channel) withdraw(it *item, why error) {
 		if err != nil {
 			return // the channel has closed, and requeued it
 		}
-		ch.conn.refund(taken)
-		defer ch.conn.refill(taken)
+		ch.conn.returnCredit(taken)
+		defer ch.conn.useCredit(taken)
 	}
 	ch.conn.giveUp(it.lease, why)
 }

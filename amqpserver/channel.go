@@ -5,7 +5,6 @@ import (
 
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/fifo"
-	"github.com/warren/warren/internal/seam"
 	"github.com/warren/warren/internal/test/servertest"
 )
 
@@ -14,25 +13,29 @@ type channel struct {
 	conn *conn
 	id   uint16
 
-	// The reader's own.
-	failed      bool // the client has yet to answer channel.close
-	latestQueue string
-	prefetch    int // for each new consumer
-	incoming    incoming
-	replies     *consumer // of direct reply-to
-	confirms    bool
-	run         confirmRun
-	tx          *transaction
-	warned      bool // of a publish that failed unseen
+	// Used only by the reader.
+	closing                        bool   // the client has yet to answer channel.close
+	latestQueue                    string // what an empty queue name stands for
+	consumerPrefetch               int    // for each new consumer
+	consumed                       int    // how many consumers it has had
+	incoming                       incoming
+	replyConsumer                  *consumer // of direct reply-to
+	confirms                       bool
+	run                            confirmRun
+	tx                             *transaction
+	warnedOfRefusal, warnedOfDelay bool // each is logged once
 
 	// Under conn.mu.
-	consumers   map[string]*consumer
-	lastTag     uint64
-	unacked     fifo.List[unacked] // by delivery tag
-	limit, used int                // prefetch across its consumers
-	limited     []*consumer        // waiting for that
-	committing  int                // its runs among conn.unconfirmed
-	released    bool
+	consumers      map[string]*consumer
+	lastTag        uint64
+	unacked        fifo.List[unacked] // by delivery tag
+	ackTimer       *time.Timer
+	watched        ackTimeout // what ackTimer is running for
+	prefetch       int        // shared by its consumers; zero for no limit
+	prefetchUsed   int
+	awaitingCredit []*consumer // held up by prefetch
+	storing        int         // how many of conn.unconfirmed are its runs
+	cleanedUp      bool
 }
 
 func (c *conn) handleOnChannel(f wire.Frame) error {
@@ -42,7 +45,8 @@ func (c *conn) handleOnChannel(f wire.Frame) error {
 		return ch.receiveContent(f)
 	}
 	if f.Type != wire.FrameMethod {
-		if m.ID = 0; ch != nil && ch.failed {
+		m.ID = 0
+		if ch != nil && ch.closing {
 			return nil
 		}
 		return unexpectedFrame.because("expected method frame, got non method frame instead")
@@ -56,7 +60,7 @@ func (c *conn) handleOnChannel(f wire.Frame) error {
 	switch {
 	case ch == nil:
 		return c.openChannel(f.Channel, m)
-	case !ch.failed:
+	case !ch.closing:
 		return ch.handle(m)
 	case m.ID == wire.ChannelClose:
 		ch.reply(wire.ChannelCloseOk)
@@ -84,6 +88,9 @@ func (c *conn) openChannel(id uint16, m *wire.Method) error {
 }
 
 func (ch *channel) handle(m *wire.Method) error {
+	if err := ch.checkNotCommitting(m.ID); err != nil {
+		return err
+	}
 	switch m.ID {
 	case wire.BasicPublish:
 		return ch.beginPublish(m)
@@ -126,7 +133,7 @@ func (ch *channel) handle(m *wire.Method) error {
 	case wire.AccessRequest:
 		ch.reply(wire.AccessRequestOk)
 	case wire.ChannelClose:
-		ch.release()
+		ch.cleanUp()
 		delete(ch.conn.channels, ch.id)
 		ch.reply(wire.ChannelCloseOk)
 	case wire.ChannelOpen:
@@ -152,8 +159,8 @@ func (ch *channel) replyTo(request, reply *wire.Method) {
 func (ch *channel) fail(e *exception) {
 	ch.conn.finishBatch()
 	ch.conn.warn("amqpserver: closed a channel", "error", e, "channel", ch.id)
-	ch.release()
-	ch.failed = true
+	ch.cleanUp()
+	ch.closing = true
 	// With recovery on, amqp091-go starts to wait for an answer only after it has
 	// sent the request, and hangs if the channel was closed and reopened by then.
 	// RabbitMQ is too slow for that to happen often. In memory nothing is in the
@@ -164,19 +171,40 @@ func (ch *channel) fail(e *exception) {
 	ch.send(e.method(wire.ChannelClose))
 }
 
-// release gives back all that the channel holds. Nothing more is sent on it,
+// cleanUp gives back all that the channel holds. Nothing more is sent on it,
 // except for its close.
-func (ch *channel) release() {
-	consumers := ch.silence()
+func (ch *channel) cleanUp() {
+	consumers := ch.stopDeliveries()
 	ch.dropIncoming()
-	ch.rollBack()
-	// Before the consumers leave, or a single active one's successor would start
-	// with the messages behind these.
-	ch.requeueAll(seam.Reclaim)
+	ch.resetTx()
+	// An auto-delete queue goes before it could take its messages back and dead-letter
+	// them. Any other takes them back first, or a single active consumer's successor
+	// would start with the messages behind these.
+	for _, k := range ch.lastOnAutoDeleteQueues(consumers) {
+		k.end()
+	}
+	ch.reclaimAll()
 	for _, k := range consumers {
 		k.end()
 	}
 	ch.conn.mu.Lock()
 	defer ch.conn.mu.Unlock()
-	ch.released = true
+	ch.unwatch()
+	ch.cleanedUp = true
+}
+
+// lastOnAutoDeleteQueues returns those of consumers whose queues have no others.
+func (ch *channel) lastOnAutoDeleteQueues(consumers []*consumer) (last []*consumer) {
+	byQueue := map[string][]*consumer{}
+	for _, k := range consumers {
+		if k.queue.dropsWithConsumers {
+			byQueue[k.queue.name] = append(byQueue[k.queue.name], k)
+		}
+	}
+	for name, own := range byQueue {
+		if q, _ := ch.conn.engine.Queue(name, false); q.Consumers == len(own) {
+			last = append(last, own...)
+		}
+	}
+	return last
 }

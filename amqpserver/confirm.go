@@ -39,24 +39,52 @@ func (ch *channel) confirm(commit seam.Commit, refused bool) {
 	run.length++
 }
 
+// expectConfirm comes before each publish in confirm mode.
+func (ch *channel) expectConfirm() {
+	if c := ch.conn; c.publisher != ch { // only the reader sets it
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.publisher = ch
+	}
+}
+
+// followsConfirm reports whether RabbitMQ would confirm the publish that is under way
+// before it delivered m. It does when the consumer is on another channel, unless a
+// classic queue must first write the message to disk. It needs conn.mu.
+func (k *consumer) followsConfirm(m *seam.Message) bool {
+	if publisher := k.channel.conn.publisher; publisher == nil || publisher == k.channel {
+		return false
+	}
+	return k.queue.quorum || !k.queue.durable || m.Envelope.Read().Transient
+}
+
+// postConfirms hands the writer each channel's run, and then what was held back for them.
 func (c *conn) postConfirms() {
 	for _, ch := range c.confirming {
 		c.post(&ch.run)
 	}
-	clear(c.confirming)
-	c.confirming = c.confirming[:0]
+	c.confirming = emptied(c.confirming)
+	if c.publisher == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.items = append(c.items, c.heldBack...)
+	c.publisher, c.holdingBack, c.heldBack = nil, false, emptied(c.heldBack)
+	c.wakeWriter()
 }
 
 // post hands a run to the writer, and empties it.
 func (c *conn) post(run *confirmRun) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if ch := run.channel; run.commit == nil && ch.committing == 0 {
+	if ch := run.channel; run.commit == nil && ch.storing == 0 {
 		c.pushConfirm(run)
 	} else {
-		ch.committing++
-		if c.unconfirmed = append(c.unconfirmed, *run); len(c.unconfirmed) == 1 {
-			c.rouseWriter()
+		ch.storing++
+		c.unconfirmed = append(c.unconfirmed, *run)
+		if len(c.unconfirmed) == 1 {
+			c.signalWriter()
 		}
 	}
 	run.length, run.commit = 0, nil
@@ -65,10 +93,10 @@ func (c *conn) post(run *confirmRun) {
 func (c *conn) pushConfirm(run *confirmRun) {
 	m := wire.Method{ID: wire.BasicAck, DeliveryTag: run.last, Multiple: run.length > 1}
 	if run.refused || run.commit != nil && run.commit.Err() != nil {
-		m.ID = wire.BasicNack
+		m.ID, m.Multiple, m.Requeue = wire.BasicNack, true, true // RabbitMQ sets both, even for one publish
 	}
-	if !run.channel.released {
-		c.push(item{frames: frameOf(run.channel.id, &m)})
+	if !run.channel.cleanedUp {
+		c.pushTo(&c.items, item{frames: frameOf(run.channel.id, &m)})
 	}
 }
 
@@ -82,7 +110,7 @@ func (c *conn) confirmCommitted() (next <-chan struct{}) {
 			next = run.commit.Done()
 			break
 		}
-		run.channel.committing--
+		run.channel.storing--
 		c.pushConfirm(run)
 	}
 	c.unconfirmed = slices.Delete(c.unconfirmed, 0, done)

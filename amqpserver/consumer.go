@@ -8,26 +8,51 @@ import (
 	"github.com/warren/warren/internal/seam"
 )
 
-// consumer is a [seam.Receiver] whose credit is the least of three: its own
-// prefetch, its channel's, and the room in its connection's outbox.
+// consumer is a [seam.Receiver] that takes a message if three limits allow it: its
+// own prefetch, its channel's, and the room in its connection's outbox.
+//
+// An unacknowledged basic.get has one too, which has no tag and starts out stopped.
 type consumer struct {
-	channel  *channel
-	tag      string
-	noAck    bool
-	quorum   bool
-	prefetch int
-	address  string // of direct reply-to
+	channel      *channel
+	queue        queueTraits
+	number       int // in the order of basic.consume on its channel
+	tag          string
+	noAck        bool
+	prefetch     int    // zero: no limit
+	replyAddress string // of direct reply-to
 
 	// Under conn.mu.
-	resume, stop func() // nil until it is attached
-	greeting     []byte // basic.consume-ok, until it is sent
-	unacked      int
-	full         bool // it refused a message for its own prefetch
-	listed       bool // it is in conn.stalled or channel.limited
-	stopped      bool
-	dropping     bool // direct replies, which was logged
+	resume, detach func() // nil until it is attached
+	consumeOk      []byte // the frame, until it is sent
+	unacked        int
+	atPrefetch     bool // it refused a message because of its own prefetch
+	waiting        bool // it is in conn.awaitingRoom or channel.awaitingCredit
+	stopped        bool
+	detachWhenIdle bool // it stays on its queue until its deliveries are settled
+	dropping       bool // it is dropping direct replies, and that was logged
 }
 
+// queueTraits are what deliveries need to know of their queue.
+type queueTraits struct {
+	name                 string
+	quorum, singleActive bool
+	durable              bool
+	dropsWithConsumers   bool // it is auto-delete, by RabbitMQ's rules
+	maxPriority          uint8
+	timeout              ackTimeout
+}
+
+func traitsOf(q seam.Queue) queueTraits {
+	return queueTraits{
+		name: q.Name, quorum: q.Quorum, singleActive: q.SingleActive, durable: !q.Transient,
+		dropsWithConsumers: q.AutoDelete && q.LikeRabbitMQ, maxPriority: q.MaxPriority, timeout: ackTimeoutOf(q),
+	}
+}
+
+func (k *consumer) isGet() bool { return k.tag == "" }
+
+// Reserve follows RabbitMQ: the channel's prefetch does not apply to quorum queues,
+// and holds up an auto-ack consumer although that uses none of it.
 func (k *consumer) Reserve() bool {
 	ch, c := k.channel, k.channel.conn
 	c.mu.Lock()
@@ -35,26 +60,28 @@ func (k *consumer) Reserve() bool {
 	switch {
 	case k.stopped:
 	case !k.noAck && k.prefetch > 0 && k.unacked >= k.prefetch:
-		k.full = true
-	case !k.noAck && !ch.hasCredit():
-		k.waitIn(&ch.limited)
+		k.atPrefetch = true
+	case !k.queue.quorum && !ch.hasCredit():
+		k.waitIn(&ch.awaitingCredit)
 	case !c.hasRoom():
-		k.waitIn(&c.stalled)
+		k.waitIn(&c.awaitingRoom)
 	case k.noAck:
 		return true
 	default:
 		k.unacked++
-		ch.used++
+		if !k.queue.quorum {
+			ch.prefetchUsed++
+		}
 		return true
 	}
 	return false
 }
 
-func (ch *channel) hasCredit() bool { return ch.limit == 0 || ch.used < ch.limit }
+func (ch *channel) hasCredit() bool { return ch.prefetch == 0 || ch.prefetchUsed < ch.prefetch }
 
 func (k *consumer) waitIn(list *[]*consumer) {
-	if !k.listed {
-		k.listed, *list = true, append(*list, k)
+	if !k.waiting {
+		k.waiting, *list = true, append(*list, k)
 	}
 }
 
@@ -62,25 +89,27 @@ func (k *consumer) Deliver(l seam.Lease) {
 	ch := k.channel
 	ch.conn.mu.Lock()
 	defer ch.conn.mu.Unlock()
-	if k.push(l.Message(), l); !k.noAck {
-		ch.unacked.Push(ch.lastTag, unacked{ch.lastTag, l, k})
+	k.push(l.Message(), l)
+	if !k.noAck {
+		ch.track(l, k)
 	}
 }
 
-// push needs conn.mu.
+// push adds a delivery to the outbox. It needs conn.mu.
 func (k *consumer) push(m *seam.Message, l seam.Lease) {
-	ch := k.channel
-	k.greet()
+	ch, c := k.channel, k.channel.conn
+	k.sendConsumeOk()
 	ch.lastTag++
-	ch.conn.push(item{channel: ch, consumer: k, tag: ch.lastTag, message: m, lease: l, counted: k.quorum})
+	c.holdingBack = c.holdingBack || k.followsConfirm(m)
+	c.push(item{channel: ch, consumer: k, tag: ch.lastTag, message: m, lease: l, quorum: k.queue.quorum})
 }
 
-// greet sends basic.consume-ok once. It is not sent before Attach, which may
-// fail, nor simply after, since Attach may deliver. It needs conn.mu.
-func (k *consumer) greet() {
-	if k.greeting != nil {
-		k.channel.conn.push(item{frames: k.greeting})
-		k.greeting = nil
+// sendConsumeOk sends basic.consume-ok once. It cannot be sent before Attach, which
+// may fail, nor simply after, since Attach may deliver. It needs conn.mu.
+func (k *consumer) sendConsumeOk() {
+	if k.consumeOk != nil {
+		k.channel.conn.push(item{frames: k.consumeOk})
+		k.consumeOk = nil
 	}
 }
 
@@ -91,39 +120,44 @@ func (k *consumer) Cancelled(why error) {
 	if k.stopped {
 		return
 	}
-	k.greet()
+	k.sendConsumeOk()
 	k.stopped = true
 	delete(ch.consumers, k.tag)
-	// A broker that closes ends the whole connection, which says more.
+	// When the broker closes, the client gets connection.close instead.
 	if c.capabilities["consumer_cancel_notify"] == true && !errors.Is(why, warren.ErrClosed) {
 		c.push(item{frames: frameOf(ch.id, &wire.Method{ID: wire.BasicCancel, ConsumerTag: k.tag, NoWait: true})})
 	}
 }
 
-// refund returns the credit of deliveries that were settled.
-func (c *conn) refund(deliveries []unacked) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, u := range deliveries {
-		if k := u.consumer; k != nil {
-			k.unacked--
-			k.channel.used--
-		}
-	}
-}
-
-// refill asks for more for the consumers that were waiting for a refund.
-func (c *conn) refill(deliveries []unacked) {
+// returnCredit takes settled deliveries off their prefetch counts.
+func (c *conn) returnCredit(deliveries []unacked) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, u := range deliveries {
 		k := u.consumer
-		if k != nil && k.full {
-			k.full = false
+		k.unacked--
+		if !k.isGet() { // RabbitMQ gives the channel nothing back for a get, even one that it counted
+			k.channel.prefetchUsed = max(k.channel.prefetchUsed-1, 0)
+		}
+	}
+}
+
+// useCredit follows returnCredit, and resumes the consumers that were waiting for it.
+func (c *conn) useCredit(deliveries []unacked) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, u := range deliveries {
+		k, ch := u.consumer, u.consumer.channel
+		if k.atPrefetch {
+			k.atPrefetch = false
 			k.askForMore()
 		}
-		if k != nil && len(k.channel.limited) > 0 {
-			c.resumeWhile(&k.channel.limited, k.channel.hasCredit)
+		if k.detachWhenIdle && k.unacked == 0 {
+			k.detachWhenIdle = false
+			c.unlocked(k.detach)
+		}
+		if len(ch.awaitingCredit) > 0 {
+			c.resumeWhile(&ch.awaitingCredit, ch.hasCredit)
 		}
 	}
 }
@@ -134,16 +168,21 @@ func (c *conn) refill(deliveries []unacked) {
 func (c *conn) resumeWhile(list *[]*consumer, hasRoom func() bool) {
 	for turns := len(*list); turns > 0 && len(*list) > 0 && hasRoom(); turns-- {
 		k := (*list)[0]
-		(*list)[0], *list, k.listed = nil, (*list)[1:], false
+		(*list)[0], *list, k.waiting = nil, (*list)[1:], false
 		k.askForMore()
 	}
 }
 
 // askForMore needs conn.mu, and releases it on the way.
 func (k *consumer) askForMore() {
-	if resume, c := k.resume, k.channel.conn; resume != nil && !k.stopped {
-		c.mu.Unlock()
-		defer c.mu.Lock()
-		resume()
+	if k.resume != nil && !k.stopped {
+		k.channel.conn.unlocked(k.resume)
 	}
+}
+
+// unlocked releases c.mu for a call into the broker.
+func (c *conn) unlocked(call func()) {
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	call()
 }

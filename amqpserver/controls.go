@@ -1,9 +1,11 @@
 package amqpserver
 
 import (
+	"math"
 	"net"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/test/servertest"
@@ -26,7 +28,7 @@ func (t controls) Drop() {
 		c.endOutput()
 	}
 	for _, c := range conns {
-		c.cut()
+		c.abort()
 	}
 	for _, c := range conns {
 		<-c.ended
@@ -48,8 +50,8 @@ func (t controls) Block(on bool) {
 	}
 }
 
-// sitOut holds up a publisher until an alarm is over.
-func (c *conn) sitOut(alarm <-chan struct{}) error {
+// waitOutAlarm holds up a publisher until an alarm is over.
+func (c *conn) waitOutAlarm(alarm <-chan struct{}) error {
 	notify := func(m *wire.Method) {
 		if c.capabilities["connection.blocked"] == true {
 			c.send(0, m)
@@ -64,6 +66,7 @@ func (c *conn) sitOut(alarm <-chan struct{}) error {
 }
 
 func (t controls) CatchUp() {
+	defer t.server.forwarder.awaitIdle()
 	for _, c := range t.server.connections() {
 		if done := c.askToCatchUp(); done != nil {
 			select {
@@ -74,10 +77,22 @@ func (t controls) CatchUp() {
 	}
 }
 
+func (t controls) Skip(d time.Duration) { t.server.skipped.Add(int64(d)) }
+
+func (t controls) NextAckTimeout() time.Duration {
+	next := time.Duration(math.MaxInt64)
+	for _, c := range t.server.connections() {
+		if at := c.nextAckTimeout.Load(); at != 0 {
+			next = min(next, time.Duration(at)-c.clock(ackTimeout{configured: true}))
+		}
+	}
+	return next
+}
+
 // catchUp lets a test wait until the reader has run out of input. Only the
 // reader can know that, so it is asked. The first fields are under conn.mu.
 type catchUp struct {
-	askers      []chan struct{}
+	waiters     []chan struct{}
 	paused      bool
 	pausedUntil <-chan struct{}
 
@@ -93,10 +108,10 @@ func (c *conn) askToCatchUp() <-chan struct{} {
 		return nil
 	}
 	done := make(chan struct{})
-	c.askers = append(c.askers, done)
+	c.waiters = append(c.waiters, done)
 	c.asked.Store(true)
 	c.mu.Unlock()
-	c.rouseReader()
+	c.wakeReader()
 	return done
 }
 
@@ -119,15 +134,15 @@ func (c *conn) answerCatchUp() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.sinceAsked > mostInFlight || !hasUnread(c.socket) {
-		c.dismissAskers()
+		c.releaseWaiters()
 	}
 }
 
-func (c *conn) dismissAskers() {
-	for _, done := range c.askers {
+func (c *conn) releaseWaiters() {
+	for _, done := range c.waiters {
 		close(done)
 	}
-	c.askers, c.sinceAsked = nil, 0
+	c.waiters, c.sinceAsked = nil, 0
 	c.asked.Store(false)
 }
 
@@ -139,7 +154,7 @@ func (c *conn) setPaused(paused bool, until <-chan struct{}) {
 		until = nil // looking at it would take the reader's signal
 	}
 	if c.paused, c.pausedUntil = paused, until; paused && !isClosed(until) {
-		c.dismissAskers()
+		c.releaseWaiters()
 	}
 }
 

@@ -26,30 +26,35 @@ func serverProperties() map[string]any {
 	}
 }
 
-var errWrongProtocol = errors.New("the client does not speak AMQP 0-9-1")
+var (
+	errWrongProtocol = errors.New("the client does not speak AMQP 0-9-1")
+	errLoginRefused  = errors.New("the login was refused")
+)
 
 func (c *conn) handshake() error {
-	c.deadline = time.Now().Add(handshakeTimeout)
+	c.handshakeDeadline = time.Now().Add(handshakeTimeout)
 	if ok, err := c.frames.Protocol(); err != nil {
 		return errWrongProtocol // a port probe is not worth a word in the log
 	} else if !ok {
 		c.warn("amqpserver: closed a connection", "error", errWrongProtocol)
-		c.answer(item{frames: []byte(wire.Protocol)})
+		c.enqueue(item{frames: []byte(wire.Protocol)})
 		return errWrongProtocol
 	}
 	c.send(0, &wire.Method{ID: wire.ConnectionStart, Args: serverProperties(), Mechanism: "PLAIN AMQPLAIN", Locale: "en_US"})
 	for _, step := range []struct {
 		expect wire.ID
-		handle func(*wire.Method) *exception
+		handle func(*wire.Method) error
 	}{{wire.ConnectionStartOk, c.logIn}, {wire.ConnectionTuneOk, c.tune}, {wire.ConnectionOpen, c.open}} {
 		if err := c.expect(step.expect); err != nil {
 			return err
 		}
-		if e := step.handle(&c.method); e != nil {
-			return exceptionFor(e, step.expect)
+		if err := step.handle(&c.method); errors.Is(err, errLoginRefused) {
+			return err
+		} else if err != nil {
+			return exceptionFor(err, step.expect)
 		}
 	}
-	c.deadline = time.Time{}
+	c.handshakeDeadline = time.Time{}
 	return nil
 }
 
@@ -76,7 +81,7 @@ func (c *conn) expect(id wire.ID) error {
 	return exceptionFor(channelError.because("unexpected method %v during the handshake, expected %v", c.method.ID, id), c.method.ID)
 }
 
-func (c *conn) logIn(m *wire.Method) *exception {
+func (c *conn) logIn(m *wire.Method) error {
 	c.capabilities, _ = m.Args["capabilities"].(map[string]any)
 	var password string
 	var wellFormed bool
@@ -93,18 +98,22 @@ func (c *conn) logIn(m *wire.Method) *exception {
 	default:
 		return commandInvalid.because("unknown authentication mechanism '%s'", m.Mechanism)
 	}
-	if m.Response = ""; !wellFormed {
+	m.Response = "" // so that the connection does not keep the password
+	if !wellFormed {
 		return syntaxError.because("the response is not valid for %s", m.Mechanism)
 	}
-	if !c.admits(c.user, password) {
+	if !c.authenticate(c.user, password) {
 		c.warn("amqpserver: refused a login", "user", c.user)
+		if c.capabilities["authentication_failure_close"] != true {
+			return errLoginRefused // such a client expects the socket to close
+		}
 		return accessRefused.because("Login was refused using authentication mechanism %s. For details see the broker logfile.", m.Mechanism)
 	}
 	c.send(0, &wire.Method{ID: wire.ConnectionTune, ChannelMax: maxChannels, FrameMax: maxFrame, Heartbeat: defaultHeartbeat})
 	return nil
 }
 
-func (c *conn) admits(user, password string) bool {
+func (c *conn) authenticate(user, password string) bool {
 	c.finishBatch()
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -128,12 +137,12 @@ func isLocal(from net.Addr) bool {
 	return from.Network() == "unix" || err == nil && address.Addr().IsLoopback()
 }
 
-func (c *conn) tune(m *wire.Method) *exception {
-	if e := cmp.Or(
+func (c *conn) tune(m *wire.Method) error {
+	if err := cmp.Or(
 		negotiated("frame_max", m.FrameMax, minFrame, maxFrame),
 		negotiated("channel_max", uint32(m.ChannelMax), 1, maxChannels),
-	); e != nil {
-		return e
+	); err != nil {
+		return err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -142,7 +151,7 @@ func (c *conn) tune(m *wire.Method) *exception {
 	return nil
 }
 
-func negotiated(field string, value, least, most uint32) *exception {
+func negotiated(field string, value, least, most uint32) error {
 	switch {
 	case value == 0:
 		return notAllowed.because("negotiated %s = 0 (no limit) is higher than the maximum allowed value (%d)", field, most)
@@ -154,7 +163,7 @@ func negotiated(field string, value, least, most uint32) *exception {
 	return nil
 }
 
-func (c *conn) open(m *wire.Method) *exception {
+func (c *conn) open(m *wire.Method) error {
 	if c.vhost = m.VHost; c.vhost != cmp.Or(c.server.VHost, "/") && !c.server.admitsAll.Load() {
 		return notAllowed.because("vhost %s not found", c.vhost)
 	}

@@ -42,7 +42,7 @@ func TestLogin(t *testing.T) {
 		"malformed PLAIN":      {nil, "127.0.0.1", "PLAIN", "guest", syntaxError},
 		"malformed AMQPLAIN":   {nil, "127.0.0.1", "AMQPLAIN", guest, syntaxError},
 		"unknown mechanism":    {nil, "127.0.0.1", "EXTERNAL", "", commandInvalid},
-		"oversize before auth": {nil, "127.0.0.1", "PLAIN", strings.Repeat("x", handshakeFrame), frameError},
+		"oversize before auth": {nil, "127.0.0.1", "PLAIN", strings.Repeat("x", minFrame), frameError},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(_ *testing.T, r rig) {
@@ -75,7 +75,7 @@ func TestOtherVirtualHostsAreRefused(t *testing.T) {
 func TestTuningBeyondTheOfferIsRefused(t *testing.T) {
 	inBubble(t, func(_ *testing.T, r rig) {
 		for text, tuning := range map[string]wire.Method{
-			"frame_max = 4095 is lower":    {FrameMax: minFrame - 1, ChannelMax: 1},
+			"frame_max = 8191 is lower":    {FrameMax: minFrame - 1, ChannelMax: 1},
 			"frame_max = 131073 is higher": {FrameMax: maxFrame + 1, ChannelMax: 1},
 			"channel_max = 0 (no limit)":   {FrameMax: maxFrame},
 		} {

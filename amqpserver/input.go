@@ -7,12 +7,12 @@ import (
 	"time"
 )
 
-// input is how the reader waits: for bytes, or for leave to go on.
+// input is the state of the reader's waiting: for bytes, or for leave to go on.
 type input struct {
-	deadline time.Time // of the handshake or the close; otherwise heartbeats decide
-	closing  bool
-	batching bool // the reader has bytes in hand, and the writer is left asleep
-	waited   bool // the last publish waited for room in its queue
+	handshakeDeadline time.Time // zero once the connection is open
+	closingSince      time.Time // zero until it is closing
+	batching          bool      // the reader has bytes in hand, and the writer is left asleep
+	publishCtx        waitContext
 }
 
 var (
@@ -20,22 +20,29 @@ var (
 	errInterrupted = errors.New("interrupted")
 )
 
-// Read is the source of c.frames, which calls it once it has no frame left. That
-// makes it the end of a batch.
+// Read is the source of c.frames, which calls it once it has no frame left. The
+// frames of one read are a batch, so this is where a batch ends.
 func (c *conn) Read(p []byte) (int, error) {
 	c.finishBatch()
-	deadline := c.deadline
+	closing, deadline := !c.closingSince.IsZero(), c.handshakeDeadline
 	if deadline.IsZero() && c.heartbeat > 0 {
 		deadline = time.Now().Add(2 * c.heartbeat)
 	}
 	for {
-		// Others rouse the reader by moving this, after they have set the reason.
+		if closing {
+			deadline = c.closeDeadline()
+		}
+		// wakeReader moves the deadline after its reason is set, so look for reasons after this.
 		_ = c.socket.SetReadDeadline(deadline)
-		if c.ctx.Err() != nil && !c.closing {
-			// After a failed write, what the client sent before it left still counts.
-			if why := context.Cause(c.ctx); why != errWriteFailed {
-				return 0, why
-			}
+		if closing && !deadline.Equal(c.closeDeadline()) {
+			continue
+		}
+		// After a failed write, what the client sent before it left still counts.
+		if why := context.Cause(c.ctx); why != nil && why != errWriteFailed && !closing {
+			return 0, why
+		}
+		if c.ackTimerFired.Swap(false) || c.asked.Load() { // a test asks after it has moved the clock
+			c.enforceAckTimeouts()
 		}
 		c.answerCatchUp()
 		n, err := c.socket.Read(p)
@@ -52,7 +59,8 @@ func (c *conn) Read(p []byte) (int, error) {
 	}
 }
 
-func (c *conn) rouseReader() { _ = c.socket.SetReadDeadline(time.Unix(1, 0)) }
+// wakeReader interrupts a read from the socket.
+func (c *conn) wakeReader() { _ = c.socket.SetReadDeadline(time.Unix(1, 0)) }
 
 // beginBatch holds output back, so that all the answers to one read go out in
 // one write.
@@ -67,6 +75,7 @@ func (c *conn) beginBatch() {
 func (c *conn) finishBatch() {
 	c.settleAcked()
 	c.postConfirms()
+	c.answerCommits()
 	if c.batching {
 		c.batching = false
 		c.mu.Lock()
@@ -101,28 +110,6 @@ func (c *conn) awaitRoom() error {
 		if err := c.pause(c.drained, limit); err != nil {
 			return errors.Join(err, context.Cause(c.ctx))
 		}
-	}
-	return nil
-}
-
-// publishContext is the context of a publish. The broker asks for Done only when
-// it is about to wait for room in a queue, which is how the reader learns of that
-// without a cost to every other publish.
-type publishContext struct{ *conn }
-
-func (publishContext) Deadline() (time.Time, bool) { return time.Time{}, false }
-func (publishContext) Value(any) any               { return nil }
-
-func (p publishContext) Done() <-chan struct{} {
-	p.finishBatch()
-	p.setPaused(true, nil)
-	p.waited = true
-	return p.ctx.Done()
-}
-
-func (p publishContext) Err() error {
-	if p.waited {
-		return p.ctx.Err()
 	}
 	return nil
 }

@@ -10,11 +10,13 @@ const (
 )
 
 const (
-	minFrame       = 4 << 10
-	handshakeFrame = 8 << 10 // the largest before tuning
+	// minFrame is the least that a client may tune to, and the most before it has.
+	minFrame = 8 << 10
 
-	handshakeTimeout = 10 * time.Second
-	closeTimeout     = time.Second // for a client to answer connection.close
+	handshakeTimeout  = 10 * time.Second
+	defaultAckTimeout = 30 * time.Minute
+	lingerTimeout     = 30 * time.Second // for a client to finish closing its connection
+	closeTimeout      = time.Second      // the same, when the server is closing
 
 	channelCloseDelay = 5 * time.Millisecond // see channel.fail
 
@@ -35,5 +37,5 @@ const (
 	replyWindow = 64 << 20
 	// Bodies that are incomplete or uncommitted may take this, or two of the
 	// largest messages if that is more.
-	minUnfinished = 256 << 20
+	minPendingBytes = 256 << 20
 )

@@ -109,9 +109,9 @@ func TestEndlessTransactionIsRefused(t *testing.T) {
 		p.call(wire.Method{ID: wire.TxRollback}, wire.TxRollbackOk)
 		synctest.Wait()
 		c := r.connections()[0]
-		require.Zero(t, c.unfinished)
+		require.Zero(t, c.pendingBytes)
 
-		c.unfinished = minUnfinished - 1000 // as if that much had come already
+		c.pendingBytes = minPendingBytes - 1000 // as if that much had come already
 		for range 10 {
 			p.publish("q", wire.Properties{}, "m")
 		}

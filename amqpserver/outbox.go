@@ -15,26 +15,32 @@ type item struct {
 	consumer *consumer     // if it is a delivery
 	tag      uint64
 	lease    seam.Lease // if it is a delivery from a queue
-	counted  bool       // it is from a quorum queue, and shows its delivery count
+	quorum   bool       // it is from a quorum queue, and so shows its delivery count
 	cost     int
 }
 
 func (it *item) redelivered() bool {
-	return it.message.Redelivered || it.counted && it.message.DeliveryCount() > 0
+	return it.message.Redelivered || it.quorum && it.message.DeliveryCount() > 0
 }
 
 // outbox is what waits for the writer. It is under conn.mu.
 type outbox struct {
-	items       []item
-	unconfirmed []confirmRun // waiting for the store, oldest first
-	stalled     []*consumer  // waiting for room here
+	items        []item
+	unconfirmed  []confirmRun // waiting for the store, oldest first
+	awaitingRoom []*consumer
+
+	// Some deliveries are sent after the confirm of the publish that caused them.
+	// From the first of those, all but confirms wait in heldBack until postConfirms.
+	publisher   *channel // in confirm mode, and publishing in this batch
+	holdingBack bool
+	heldBack    []item
 
 	deliveryBytes int
-	answerBytes   atomic.Int64
+	answerBytes   atomic.Int64 // of all that is not a delivery
 
-	corked bool // the reader will wake the writer when its batch is done
-	asleep bool
-	shut   bool // consumers get no more, and the writer ends when it has sent the rest
+	corked      bool // the reader will wake the writer when its batch is done
+	asleep      bool // the writer is
+	outputEnded bool // consumers get no more, and the writer ends when it has sent the rest
 
 	wake    chan struct{}
 	drained chan struct{} // tells a reader that waits on answerBytes of progress
@@ -51,35 +57,44 @@ func costOf(m *seam.Message) int {
 	return itemCost + typicalValue
 }
 
-func (c *conn) send(channel uint16, m *wire.Method) { c.answer(item{frames: frameOf(channel, m)}) }
+func (c *conn) send(channel uint16, m *wire.Method) { c.enqueue(item{frames: frameOf(channel, m)}) }
 
 func frameOf(channel uint16, m *wire.Method) []byte { return m.Append(make([]byte, 0, 32), channel) }
 
-func (c *conn) answer(it item) {
+func (c *conn) enqueue(it item) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.push(it)
 }
 
-// push needs c.mu.
+// push adds an item to the outbox. It needs c.mu.
 func (c *conn) push(it item) {
-	if it.cost = len(it.frames) + costOf(it.message); it.consumer != nil {
+	if c.holdingBack {
+		c.pushTo(&c.heldBack, it)
+	} else {
+		c.pushTo(&c.items, it)
+	}
+}
+
+func (c *conn) pushTo(list *[]item, it item) {
+	it.cost = len(it.frames) + costOf(it.message)
+	if it.consumer != nil {
 		c.deliveryBytes += it.cost
 	} else {
 		c.answerBytes.Add(int64(it.cost))
 	}
-	c.items = append(c.items, it)
+	*list = append(*list, it)
 	c.wakeWriter()
 }
 
-// wakeWriter needs c.mu.
+// wakeWriter wakes the writer if it has work that is not corked. It needs c.mu.
 func (c *conn) wakeWriter() {
-	if c.asleep && (c.shut || !c.corked && len(c.items) > 0) {
-		c.rouseWriter()
+	if c.asleep && (c.outputEnded || !c.corked && len(c.items) > 0) {
+		c.signalWriter()
 	}
 }
 
-func (c *conn) rouseWriter() {
+func (c *conn) signalWriter() {
 	c.asleep = false
 	signal(c.wake)
 }
@@ -91,7 +106,7 @@ func signal(to chan<- struct{}) {
 	}
 }
 
-func (c *conn) hasRoom() bool { return c.deliveryBytes < deliveryWindow && !c.shut }
+func (c *conn) hasRoom() bool { return c.deliveryBytes < deliveryWindow && !c.outputEnded }
 
 // sent frees the room of items that are written.
 func (c *conn) sent(items []item) {
@@ -109,21 +124,21 @@ func (c *conn) sent(items []item) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.deliveryBytes -= deliveries
-	c.resumeWhile(&c.stalled, c.hasRoom)
+	c.resumeWhile(&c.awaitingRoom, c.hasRoom)
 }
 
 func (c *conn) endOutput() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.shut = true
+	c.outputEnded = true
 	c.wakeWriter()
 }
 
-// abandon returns to their queues the automatically acknowledged deliveries that
-// were never written. The others are their channels' to requeue.
-func (c *conn) abandon(items []item) {
+// requeueUnwritten returns to their queues the auto-ack deliveries that were never
+// written. The others were requeued with their channels. The writer must have ended.
+func (c *conn) requeueUnwritten() {
 	var leases []seam.Lease
-	for _, it := range items {
+	for _, it := range c.items {
 		if it.lease != nil && it.consumer.noAck {
 			leases = append(leases, it.lease)
 		}

@@ -92,7 +92,7 @@ func (p *peer) logIn(mechanism, response string) {
 	p.t.Helper()
 	p.write([]byte(wire.Protocol))
 	p.expect(wire.ConnectionStart)
-	capabilities := map[string]any{"consumer_cancel_notify": true, "connection.blocked": true}
+	capabilities := map[string]any{"consumer_cancel_notify": true, "connection.blocked": true, "authentication_failure_close": true}
 	p.sendOn(0, wire.Method{ID: wire.ConnectionStartOk, Mechanism: mechanism, Response: response, Args: map[string]any{"capabilities": capabilities}})
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -35,16 +34,10 @@ func (ch *channel) readProperties(raw []byte) error {
 	_, hasBCC := p.Headers[amqpmap.HeaderBCC]
 	rewritten := hasBCC || p.ReplyTo == directReplyTo
 	if p.ReplyTo == directReplyTo {
-		if ch.replies == nil {
+		if ch.replyConsumer == nil {
 			return preconditionFailed.because("fast reply consumer does not exist")
 		}
-		p.ReplyTo = ch.replies.address
-	}
-	delay, hasDelay := p.Headers[amqpmap.HeaderDelay]
-	if hasDelay {
-		if x, _ := c.engine.Exchange(in.exchange); x.Delayed {
-			in.Delay = parseDelay(delay)
-		}
+		p.ReplyTo = ch.replyConsumer.replyAddress
 	}
 
 	env := envelopeOf(in.exchange, in.key, p)
@@ -56,9 +49,10 @@ func (ch *channel) readProperties(raw []byte) error {
 		p.Headers = amqpmap.Headers(env)
 		env.Details.Wire = p.Append(make([]byte, 0, len(raw)+len(p.ReplyTo)))
 	} else {
-		env.Details.Wire = bytes.Clone(raw)
+		in.rawProperties = bytes.Clone(raw)
+		env.Details.Wire = wire.SortHeaders(in.rawProperties) // RabbitMQ delivers them in order of name
 	}
-	in.Envelope, in.reusable, p.Headers = env, !hasDelay && !rewritten, nil
+	in.Envelope, in.reusable, p.Headers = env, !rewritten, nil
 	return nil
 }
 
@@ -99,15 +93,6 @@ func parseExpiration(text string) (time.Duration, error) {
 	return 0, preconditionFailed.because("invalid expiration '%s': %s", text, term)
 }
 
-// parseDelay takes a number of milliseconds, or its digits. Anything else is no delay.
-func parseDelay(value any) time.Duration {
-	ms, _ := strconv.ParseFloat(fmt.Sprint(value), 64)
-	if !(ms > 0) {
-		return 0
-	}
-	return time.Duration(math.Ceil(min(ms, amqpmap.MaxMilliseconds))) * time.Millisecond
-}
-
 // encode runs the user's codec, whose panic must not end the process.
 func (c *conn) encode(m *seam.Message) (body []byte, env *seam.Envelope, err error) {
 	if body, ok := m.Body.([]byte); ok {
@@ -123,16 +108,19 @@ func (c *conn) encode(m *seam.Message) (body []byte, env *seam.Envelope, err err
 
 // asPublished returns the properties that an AMQP client sent, or nil if none
 // did or the broker has changed them since.
-func asPublished(m *seam.Message, env *seam.Envelope, counted bool) []byte {
+func asPublished(m *seam.Message, env *seam.Envelope, quorum bool) []byte {
 	d := env.Read()
-	if len(d.Deaths) > 0 || counted && m.DeliveryCount() > 0 || d.Expiration == "" && wire.Has(d.Wire, wire.Expiration) {
+	if len(d.Deaths) > 0 || quorum && m.DeliveryCount() > 0 || d.Expiration == "" && wire.Has(d.Wire, wire.Expiration) {
 		return nil
 	}
 	return d.Wire
 }
 
-// propertiesOf is the slow way to a message's properties.
-func propertiesOf(m *seam.Message, env *seam.Envelope, counted bool) (p wire.Properties) {
+// deathFields are those of an x-death entry, in RabbitMQ's order.
+var deathFields = []string{"original-expiration", "count", "reason", "queue", "time", "exchange", "routing-keys"}
+
+// propertiesOf builds the properties of a message that asPublished has none for.
+func propertiesOf(m *seam.Message, env *seam.Envelope, quorum bool) (p wire.Properties) {
 	d := env.Read()
 	if d.Wire != nil {
 		_ = p.Parse(d.Wire) // it was read once before
@@ -148,7 +136,14 @@ func propertiesOf(m *seam.Message, env *seam.Envelope, counted bool) (p wire.Pro
 		}
 	}
 	p.Expiration, p.Headers = d.Expiration, amqpmap.Headers(env)
-	if counted && m.DeliveryCount() > 0 {
+	if entries, ok := p.Headers[amqpmap.HeaderDeath].([]any); ok {
+		for i, entry := range entries {
+			if fields, ok := entry.(map[string]any); ok {
+				entries[i] = wire.OrderedTable{Fields: fields, First: deathFields}
+			}
+		}
+	}
+	if quorum && m.DeliveryCount() > 0 {
 		if p.Headers == nil {
 			p.Headers = map[string]any{}
 		}

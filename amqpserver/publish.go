@@ -1,8 +1,8 @@
 package amqpserver
 
 import (
-	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"strings"
 
@@ -11,156 +11,109 @@ import (
 	"github.com/warren/warren/internal/seam"
 )
 
-// incoming is the message that a channel is receiving, frame by frame.
-type incoming struct {
-	stage         stage
-	exchange, key string
-	mandatory     bool
-	size          int
-	body          []byte
-
-	// A publisher tends to repeat itself, and then its messages share an envelope.
-	seam.Publishing
-	reusable bool
+// receipt is what the broker made of one or more publishes.
+type receipt struct {
+	commit  seam.Commit // the last write to the store; nil if there is none to wait for
+	refusal error       // the first reason for a nack
 }
 
-type stage uint8
-
-const (
-	awaitingMethod stage = iota
-	awaitingHeader
-	awaitingBody
-)
-
-func (ch *channel) beginPublish(m *wire.Method) error {
-	if m.Immediate {
-		return notImplemented.because("immediate=true")
-	}
-	in := &ch.incoming
-	in.stage, in.exchange, in.key, in.mandatory = awaitingHeader, m.Exchange, m.Key, m.Mandatory
-	return nil
+func (r *receipt) add(next receipt) {
+	r.commit, r.refusal = cmp.Or(next.commit, r.commit), cmp.Or(r.refusal, next.refusal)
 }
 
-func (ch *channel) receiveContent(f wire.Frame) (err error) {
-	in := &ch.incoming
-	switch {
-	case in.stage == awaitingHeader && f.Type == wire.FrameHeader:
-		err = ch.receiveHeader(f.Payload)
-	case in.stage == awaitingHeader:
-		return unexpectedFrame.because("expected content header for class 60, got non content header frame instead")
-	case f.Type == wire.FrameBody:
-		err = ch.receiveBody(f.Payload)
-	default:
-		return unexpectedFrame.because("expected content body, got non content body frame instead")
-	}
-	if err != nil || len(in.body) < in.size {
-		return err
-	}
-	in.Body, in.Mandatory = in.body, in.mandatory
-	if ch.dropIncoming(); ch.tx != nil {
-		err = ch.postpone(&in.Publishing)
-	} else {
-		err = ch.publish(&in.Publishing)
-	}
-	in.Body = nil
-	return err
-}
-
-func (ch *channel) receiveHeader(payload []byte) error {
-	size, properties, err := wire.ParseHeader(payload)
-	if err != nil {
-		return err
-	}
-	if most := uint64(ch.conn.engine.MaxMessageBytes()); size > most {
-		e := preconditionFailed.because("message size %d is larger than configured max size %d", size, most)
-		e.fatal = size > absurdBody
-		return e
-	}
-	in := &ch.incoming
-	in.stage, in.size, in.body = awaitingBody, int(size), []byte{}
-	if env := in.Envelope; in.reusable && env.Key == in.key && env.Exchange == in.exchange && bytes.Equal(env.Details.Wire, properties) {
-		return nil
-	}
-	if err = ch.readProperties(properties); err != nil && !errors.Is(err, wire.ErrMalformed) {
-		return cmp.Or(ch.conn.checkTakesPublishes(in.exchange), err) // RabbitMQ looks at the exchange first
-	}
-	return err
-}
-
-// receiveBody allocates as bytes arrive, and not on the header's word.
-func (ch *channel) receiveBody(part []byte) error {
-	in := &ch.incoming
-	have := len(in.body) + len(part)
-	if have > in.size {
-		return frameError.because("the body is longer than the %d bytes that its header announced", in.size)
-	}
-	if have > cap(in.body) && len(in.body) > 0 {
-		in.body = append(make([]byte, 0, min(in.size, 4*have)), in.body...)
-	}
-	in.body = append(in.body, part...)
-	return ch.conn.holdUnfinished(len(part))
-}
-
-func (c *conn) holdUnfinished(size int) error {
-	if c.unfinished += int64(size); c.unfinished <= minUnfinished || c.unfinished/2 <= int64(c.engine.MaxMessageBytes()) {
-		return nil
-	}
-	return resourceError.because("%d bytes of messages are incomplete or uncommitted on this connection; commit more often", c.unfinished)
-}
-
-func (ch *channel) dropIncoming() {
-	in := &ch.incoming
-	ch.conn.unfinished -= int64(len(in.body))
-	in.stage, in.body = awaitingMethod, nil
-}
-
+// publish handles a complete message.
 func (ch *channel) publish(p *seam.Publishing) error {
-	commit, refusal, err := ch.route(p)
+	if ch.confirms {
+		ch.expectConfirm()
+	}
+	p, r, err := ch.holdIfDelayed(p)
+	switch {
+	case err != nil:
+		return err
+	case ch.tx != nil:
+		ch.tx.receipt.add(r)
+		return ch.publishLater(p)
+	}
+	sent, err := ch.sendOrReturn(p)
+	r.add(sent)
 	switch {
 	case err != nil:
 		return err
 	case ch.confirms:
-		ch.confirm(commit, refusal != nil)
-	case refusal == nil:
-	case errors.Is(refusal, warren.ErrClosed):
-		return refusal
-	case !ch.warned:
-		ch.warned = true
-		ch.conn.warn("amqpserver: a publish failed, and without confirms its client cannot know; more on this channel are not logged", "error", refusal)
+		ch.confirm(r.commit, r.refusal != nil)
+	case errors.Is(r.refusal, warren.ErrClosed):
+		return r.refusal
+	case r.refusal != nil && !ch.warnedOfRefusal:
+		ch.warnedOfRefusal = true
+		ch.conn.warn("amqpserver: a publish failed, and without confirms its client cannot know; more on this channel are not logged", "error", r.refusal)
 	}
 	return nil
 }
 
-// route gives p to the broker, and returns it to the client if it must. A
-// refusal is for a nack, and an error closes the channel.
-func (ch *channel) route(p *seam.Publishing) (commit seam.Commit, refusal, err error) {
-	c := ch.conn
-	if alarm := c.server.alarm.Load(); alarm != nil {
-		if err := c.sitOut(*alarm); err != nil {
-			return nil, nil, err
-		}
+// sendOrReturn gives p to the broker, or back to the client if it is mandatory and has no queue.
+func (ch *channel) sendOrReturn(p *seam.Publishing) (receipt, error) {
+	c, env := ch.conn, p.Envelope
+	if p.Forwarded && len(p.Queues.Value) == 0 && !p.Mandatory {
+		return receipt{}, nil // only a delayed exchange took it, which is no drop to count or log
 	}
-	commit, refusal = c.engine.Send(publishContext{c}, p)
-	if c.waited {
-		c.waited = false
-		if c.setPaused(false, nil); c.ctx.Err() != nil {
-			return nil, nil, errInterrupted
-		}
+	r, err := c.sendToBroker(p)
+	if r.refusal == nil || !errors.Is(r.refusal, warren.ErrUnroutable) {
+		return r, err
 	}
-	switch env := p.Envelope; {
-	case refusal == nil:
-	case errors.Is(refusal, warren.ErrUnroutable) && env.Exchange == "" && strings.HasPrefix(env.Key, seam.ReplyPrefix):
-		refusal = nil // RabbitMQ does not return a reply whose caller has gone
-	case errors.Is(refusal, warren.ErrUnroutable):
+	// RabbitMQ does not return a reply whose caller has gone.
+	if isReply := env.Exchange == "" && strings.HasPrefix(env.Key, seam.ReplyPrefix); !isReply {
+		c.postConfirms() // clients take a return to be about the first publish that is not yet confirmed
 		returned := wire.Method{ID: wire.BasicReturn, Code: noRoute.number, Text: noRoute.name, Exchange: env.Exchange, Key: env.Key}
-		c.answer(item{frames: frameOf(ch.id, &returned), channel: ch, message: &seam.Message{Body: p.Body, Envelope: env}})
-		refusal = nil
-	case errors.Is(refusal, warren.ErrNotFound):
-		err = c.exchangeNamed(env.Exchange).missing()
-	case errors.Is(refusal, seam.ErrInternal):
-		err = c.internalExchange(env.Exchange)
+		c.enqueue(item{frames: frameOf(ch.id, &returned), channel: ch, message: &seam.Message{Body: p.Body, Envelope: env}})
 	}
-	return commit, refusal, err
+	return receipt{commit: r.commit}, nil
+}
+
+// sendToBroker may wait for an alarm or a full queue. Its error closes the channel.
+func (c *conn) sendToBroker(p *seam.Publishing) (r receipt, err error) {
+	if alarm := c.server.alarm.Load(); alarm != nil {
+		if err := c.waitOutAlarm(*alarm); err != nil {
+			return r, err
+		}
+	}
+	r.commit, r.refusal = c.engine.Send(&c.publishCtx, p)
+	if c.publishCtx.waited {
+		c.publishCtx.waited = false
+		c.setPaused(false, nil)
+		if c.ctx.Err() != nil {
+			return receipt{}, errInterrupted
+		}
+	}
+	switch {
+	case r.refusal == nil:
+	case errors.Is(r.refusal, warren.ErrNotFound):
+		err = c.exchangeNamed(p.Envelope.Exchange).missing()
+	case errors.Is(r.refusal, seam.ErrInternal):
+		err = c.internalExchange(p.Envelope.Exchange)
+	}
+	return r, err
+}
+
+// waitContext tells its owner when a publish is about to wait for room in a queue,
+// at no cost to other publishes: only then does the broker ask for Done. Until
+// then it does not count as ended, so what a client sent before it left is published.
+type waitContext struct {
+	context.Context
+	beforeWait func()
+	waited     bool
+}
+
+func (w *waitContext) Done() <-chan struct{} {
+	w.beforeWait()
+	w.waited = true
+	return w.Context.Done()
+}
+
+func (w *waitContext) Err() error {
+	if w.waited {
+		return w.Context.Err()
+	}
+	return nil
 }
 
 func (c *conn) checkTakesPublishes(exchange string) error {

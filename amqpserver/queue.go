@@ -43,7 +43,7 @@ func (ch *channel) usableQueue(name string) (q seam.QueueState, err error) {
 }
 
 func (c *conn) checkAccess(q seam.Queue) error {
-	if q.Owner != 0 && q.Owner != c.id {
+	if q.Name == seam.DelayQueue || q.Owner != 0 && q.Owner != c.id {
 		return c.locked(q.Name)
 	}
 	return nil
@@ -75,8 +75,16 @@ func (ch *channel) declareQueue(m *wire.Method) (err error) {
 		return err
 	}
 	ch.latestQueue = q.Name
-	ch.replyTo(m, &wire.Method{ID: wire.QueueDeclareOk, Queue: q.Name, Messages: uint32(q.Ready), Consumers: uint32(q.Consumers)})
+	ch.replyTo(m, &wire.Method{ID: wire.QueueDeclareOk, Queue: q.Name, Messages: uint32(q.Ready), Consumers: uint32(consumerCount(q))})
 	return nil
+}
+
+// consumerCount leaves out those that wait to be a quorum queue's single active one.
+func consumerCount(q seam.QueueState) int {
+	if q.Quorum && q.SingleActive {
+		return min(q.Consumers, 1)
+	}
+	return q.Consumers
 }
 
 func (c *conn) ensureQueue(name string, m *wire.Method) (q seam.QueueState, err error) {

@@ -10,13 +10,13 @@ func (ch *channel) consumeReplies(k *consumer) error {
 	switch {
 	case !k.noAck:
 		return preconditionFailed.because("reply consumer cannot acknowledge")
-	case ch.replies != nil:
+	case ch.replyConsumer != nil:
 		return preconditionFailed.because("reply consumer already set")
 	}
 	var stop func()
-	k.address, stop = ch.conn.engine.Listen(k.receiveReply)
+	k.replyAddress, stop = ch.conn.engine.Listen(k.receiveReply)
 	k.start(nil, stop)
-	ch.replies = k
+	ch.replyConsumer = k
 	return nil
 }
 

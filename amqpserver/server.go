@@ -28,8 +28,12 @@ type Server struct {
 	// guest/guest, from loopback only.
 	Authenticate func(user, password string, from net.Addr) bool
 
+	// Set by tests, through controls.
 	admitsAll atomic.Bool
+	skipped   atomic.Int64                  // a time.Duration
 	alarm     atomic.Pointer[chan struct{}] // while publishers are blocked; closed after
+
+	forwarder forwarder
 
 	mu       sync.Mutex
 	conns    map[*conn]struct{}
@@ -62,13 +66,21 @@ func (s *Server) Serve(l net.Listener) error {
 	s.mu.Unlock()
 	defer s.running.Done()
 
+	// A stored broker may hold delayed messages from its last run.
+	engine := seam.Root.Engine(s.Broker)
+	if _, found := engine.Queue(seam.DelayQueue, false); found {
+		if err := s.forwarder.start(engine); err != nil {
+			return fmt.Errorf("amqpserver: %w", err)
+		}
+	}
+
 	failed, reason := make(chan struct{}), make(chan error, 1)
 	go func() {
 		var err error
 		select {
 		case <-s.closing:
 			err = errServerClosed
-		case <-seam.Root.Engine(s.Broker).Done():
+		case <-engine.Done():
 			err = fmt.Errorf("amqpserver: %w", warren.ErrClosed)
 		case <-failed:
 		}
@@ -138,14 +150,16 @@ func (s *Server) connections() []*conn {
 // queues and exclusive queues are gone. The broker stays open.
 func (s *Server) Close() error {
 	s.mu.Lock()
-	if s.prepare(); !s.closed {
+	s.prepare()
+	if !s.closed {
 		s.closed = true
 		close(s.closing)
 	}
 	s.mu.Unlock()
 	for _, c := range s.connections() {
-		c.interrupt(shutdown())
+		c.shutDown()
 	}
 	s.running.Wait()
+	s.forwarder.stop()
 	return nil
 }

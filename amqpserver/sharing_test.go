@@ -166,27 +166,3 @@ func TestGoCodeMayRedeclareWhatAClientDeclared(t *testing.T) {
 		r.declare(warren.Queue{Name: "work"})
 	})
 }
-
-func TestDelayedMessageExchange(t *testing.T) {
-	inBubble(t, func(t *testing.T, r rig) {
-		p, start := r.connect(), time.Now()
-		p.call(wire.Method{ID: wire.ExchangeDeclare, Exchange: "later", Type: "x-delayed-message", Args: map[string]any{"x-delayed-type": "fanout"}}, wire.ExchangeDeclareOk)
-		p.call(wire.Method{ID: wire.QueueBind, Queue: "q", Exchange: "later"}, wire.QueueBindOk)
-		p.consume("q", true)
-		publish := func(exchange string, delay any, body string) {
-			p.write(publishing(wire.Method{Exchange: exchange, Key: "q"}, wire.Properties{Headers: map[string]any{"x-delay": delay}}, []byte(body)))
-		}
-
-		publish("later", int32(24*60*60*1000), "24h0m0s")
-		publish("later", "2000", "2s")
-		publish("later", 1000.0, "1s")
-		publish("later", int8(-1), "0s")
-		publish("later", "soon", "0s")
-		publish("", int32(5000), "0s")
-
-		for range 6 {
-			body := p.receive(wire.BasicDeliver).body
-			require.Equal(t, body, time.Since(start).Round(10*time.Millisecond).String())
-		}
-	})
-}

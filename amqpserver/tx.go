@@ -13,7 +13,9 @@ import (
 type transaction struct {
 	publishes   []seam.Publishing
 	settlements []settlement
-	size        int64
+	receipt     receipt // of what has reached the broker
+	size        int64   // its part of conn.pendingBytes
+	committing  bool    // tx.commit-ok waits for the end of the batch
 }
 
 type settlement struct {
@@ -31,7 +33,7 @@ func (ch *channel) transact(id wire.ID) error {
 	case ch.tx == nil:
 		return preconditionFailed.because("channel is not transactional")
 	case id == wire.TxRollback:
-		ch.rollBack()
+		ch.resetTx()
 		ch.reply(wire.TxRollbackOk)
 	default:
 		return ch.commit()
@@ -39,52 +41,102 @@ func (ch *channel) transact(id wire.ID) error {
 	return nil
 }
 
-func (ch *channel) postpone(p *seam.Publishing) error {
-	c := ch.conn
+// publishLater routes p at once, as RabbitMQ does, and keeps it for the commit.
+func (ch *channel) publishLater(p *seam.Publishing) error {
+	c, routed := ch.conn, *p
 	if err := c.checkTakesPublishes(p.Envelope.Exchange); err != nil {
 		return err
 	}
-	size := costOf(&seam.Message{Body: p.Body, Envelope: p.Envelope})
-	ch.tx.publishes, ch.tx.size = append(ch.tx.publishes, *p), ch.tx.size+int64(size)
-	return c.holdUnfinished(size)
+	if !routed.Queues.Set {
+		queues, _ := route(c.engine, p.Envelope.Exchange, p.Envelope, false)
+		routed.Queues = seam.Some(queues)
+	}
+	const nameCost = 16 // a string header
+	size := costOf(&seam.Message{Body: p.Body, Envelope: p.Envelope}) + nameCost*len(routed.Queues.Value)
+	ch.tx.publishes, ch.tx.size = append(ch.tx.publishes, routed), ch.tx.size+int64(size)
+	return c.addPendingBytes(size)
+}
+
+// settleLater joins consecutive requests of one kind, as RabbitMQ does.
+func (tx *transaction) settleLater(verb seam.Verb, deliveries []unacked) {
+	if n := len(tx.settlements); n > 0 && tx.settlements[n-1].verb == verb {
+		tx.settlements[n-1].deliveries = append(tx.settlements[n-1].deliveries, deliveries...)
+	} else {
+		tx.settlements = append(tx.settlements, settlement{verb, deliveries})
+	}
+}
+
+func sortByTag(deliveries []unacked) {
+	slices.SortFunc(deliveries, func(a, b unacked) int { return cmp.Compare(a.tag, b.tag) })
+}
+
+// checkNotCommitting refuses a method that was sent before tx.commit could have been
+// answered, as RabbitMQ does while it waits for the queues.
+func (ch *channel) checkNotCommitting(id wire.ID) error {
+	if ch.tx == nil || !ch.tx.committing {
+		return nil
+	}
+	if id == wire.ChannelClose {
+		ch.conn.answerCommits()
+		return nil
+	}
+	ch.tx.committing = false
+	return channelError.because("unexpected command while processing 'tx.commit'")
+}
+
+func (c *conn) answerCommits() {
+	for _, ch := range c.committed {
+		if ch.tx.committing {
+			ch.tx.committing = false
+			ch.reply(wire.TxCommitOk)
+		}
+	}
+	c.committed = emptied(c.committed)
 }
 
 func (ch *channel) commit() error {
-	var last seam.Commit
-	var partial bool
+	r, reachedQueues := ch.tx.receipt, false
 	for i := range ch.tx.publishes {
-		commit, refusal, err := ch.route(&ch.tx.publishes[i])
+		p := &ch.tx.publishes[i]
+		sent, err := ch.sendOrReturn(p)
 		if err != nil {
 			return err
 		}
-		last, partial = cmp.Or(commit, last), partial || refusal != nil
+		r.add(sent)
+		reachedQueues = reachedQueues || len(p.Queues.Value) > 0
 	}
 	for _, s := range ch.tx.settlements {
-		ch.conn.settle(s.verb, s.deliveries)
+		sortByTag(s.deliveries)
+		ch.conn.settleByConsumer(s.verb, s.deliveries)
 	}
 	ch.tx.settlements = nil
-	ch.rollBack()
-	if last != nil {
+	ch.resetTx()
+	if r.commit != nil {
 		ch.conn.finishBatch()
-		<-last.Done()
-		partial = partial || last.Err() != nil
+		<-r.commit.Done()
+		r.add(receipt{refusal: r.commit.Err()})
 	}
-	if partial {
+	if r.refusal != nil {
 		return preconditionFailed.because("partial tx completion")
 	}
-	ch.reply(wire.TxCommitOk)
+	if reachedQueues {
+		ch.tx.committing, ch.conn.committed = true, append(ch.conn.committed, ch)
+	} else {
+		ch.reply(wire.TxCommitOk)
+	}
 	return nil
 }
 
-// rollBack empties the transaction, if there is one. What it was to settle is
+// resetTx empties the transaction, if there is one. What it was to settle is
 // unacknowledged again.
-func (ch *channel) rollBack() {
+func (ch *channel) resetTx() {
 	if ch.tx == nil {
 		return
 	}
 	c, settlements := ch.conn, ch.tx.settlements
-	c.unfinished -= ch.tx.size
-	if *ch.tx = (transaction{}); len(settlements) == 0 {
+	c.pendingBytes -= ch.tx.size
+	*ch.tx = transaction{}
+	if len(settlements) == 0 {
 		return
 	}
 	c.mu.Lock()
@@ -93,8 +145,10 @@ func (ch *channel) rollBack() {
 	for _, s := range settlements {
 		all = append(all, s.deliveries...)
 	}
-	slices.SortFunc(all, func(a, b unacked) int { return cmp.Compare(a.tag, b.tag) })
+	sortByTag(all)
 	for _, u := range all {
 		ch.unacked.Push(u.tag, u)
 	}
+	ch.unwatch()
+	ch.watchOldest()
 }

@@ -40,7 +40,7 @@ func (c *conn) write() {
 		}
 		if unsent, err := w.writeAll(batch); err != nil {
 			c.mu.Lock()
-			c.shut, c.items = true, slices.Concat(unsent, c.items)
+			c.outputEnded, c.items = true, slices.Concat(unsent, c.items)
 			c.mu.Unlock()
 			c.cancel(errWriteFailed)
 			return
@@ -59,8 +59,11 @@ func (w *writer) next(spare []item) []item {
 		if w.beats == nil && w.heartbeat > 0 {
 			w.beats = time.NewTicker(w.heartbeat / 2)
 		}
-		if batch := w.items; len(batch) > 0 || w.shut {
+		if batch := w.items; len(batch) > 0 || w.outputEnded {
 			w.items, w.asleep = spare[:0], false
+			if len(batch) == 0 {
+				w.items = nil // the connection may outlive the writer by a while
+			}
 			w.mu.Unlock()
 			return batch
 		}
@@ -76,11 +79,11 @@ func (w *writer) next(spare []item) []item {
 		case <-commit:
 		case <-w.brokerDone:
 			w.brokerDone = nil
-			w.interrupt(shutdown())
+			w.shutDown()
 		case <-tick:
 			if w.batches <= 0 {
 				w.buffer, w.scratch, spare = nil, nil, nil // an idle connection keeps little
-				w.answer(item{frames: wire.AppendFrame(nil, wire.FrameHeartbeat, 0, nil)})
+				w.enqueue(item{frames: wire.AppendFrame(nil, wire.FrameHeartbeat, 0, nil)})
 				w.batches = -1
 			} else {
 				w.batches = 0
@@ -120,9 +123,9 @@ func (w *writer) addMessage(it *item) error {
 			w.autoAcked = append(w.autoAcked, it.lease)
 		}
 	}
-	properties := asPublished(m, env, it.counted)
+	properties := asPublished(m, env, it.quorum)
 	if properties == nil {
-		w.scratch = propertiesOf(m, env, it.counted).Append(w.scratch[:0])
+		w.scratch = propertiesOf(m, env, it.quorum).Append(w.scratch[:0])
 		properties = w.scratch
 	}
 	w.buffer = wire.AppendHeader(w.buffer, channel, uint64(len(body)), properties)

@@ -46,7 +46,8 @@ func (b *Broker) Advance(d time.Duration) {
 	for left := d; ; {
 		if !b.settle(&seen, left) {
 			b.t.Logf("warrentest: the broker was still busy after %v, so Advance skips the last %v at once", patience, left)
-			b.engine.Skip(left + b.toNextTick())
+			b.skip(left + b.toNextTick())
+			b.takeIn()
 			return
 		}
 		if left == 0 {
@@ -55,16 +56,22 @@ func (b *Broker) Advance(d time.Duration) {
 		// Deadlines are rounded up to a tick. If that were charged to d, waits of
 		// 1s and 10s would not fit in 11s.
 		rounding := b.toNextTick()
-		step := left
+		untilNext := b.controls.NextAckTimeout()
 		if next, ok := b.engine.NextDeadline(); ok {
-			step = min(left, max(next.Sub(b.Now())-rounding, 0))
+			untilNext = min(untilNext, next.Sub(b.Now()))
 		}
+		step := min(left, max(untilNext-rounding, 0))
 		left -= step
 		if allowance -= rounding; allowance < 0 {
 			left = max(left-rounding, 0)
 		}
-		b.engine.Skip(step + rounding)
+		b.skip(step + rounding)
 	}
+}
+
+func (b *Broker) skip(d time.Duration) {
+	b.controls.Skip(d) // first, or a delivery that falls due would start out that much late
+	b.engine.Skip(d)
 }
 
 func (b *Broker) toNextTick() time.Duration {

@@ -10,6 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/warrentest"
@@ -200,4 +201,46 @@ func TestAdvanceDoesNotGoBack(t *testing.T) {
 	log, failed := watch(t, func(t testing.TB) { warrentest.New(t).Advance(-time.Second) })
 	assert.True(t, failed)
 	assert.Contains(t, log, "only moves forward")
+}
+
+func TestAdvanceCountsTowardAConfiguredConsumerTimeoutButNotTheDefault(t *testing.T) {
+	overBoth(t, func(t *testing.T, b fixture) {
+		strict, lenient := b.connect(), b.connect()
+		lenient.declare("lenient", nil)
+		lenient.declare("due", nil)
+		lenient.declare("wait", expireTo("due", time.Hour))
+		args := deadLetterTo("wait")
+		args["x-queue-type"], args["x-delivery-limit"], args["x-consumer-timeout"] = "quorum", 0, time.Hour.Milliseconds()
+		strict.declare("strict", args)
+		for queue, c := range map[string]client{"strict": strict, "lenient": lenient} {
+			c.send(queue, "")
+			next(t, c.consume(queue, false))
+		}
+
+		b.Advance(59 * time.Minute)
+		assert.Equal(t, 1, b.Stats().Queues["strict"].InFlight)
+		b.Advance(62 * time.Minute) // it stops at the timeout, so the dead letter has its hour too
+
+		queues := b.Stats().Queues
+		assert.Zero(t, queues["strict"].Consumers)
+		assert.Equal(t, 1, queues["due"].Ready)
+		assert.Equal(t, 1, queues["lenient"].InFlight)
+	})
+}
+
+func TestAdvanceDeliversWhatADelayedExchangeHolds(t *testing.T) {
+	overBoth(t, func(t *testing.T, b fixture) {
+		c := b.connect()
+		c.declare("due", nil)
+		c.declare("wait", expireTo("due", day))
+		require.NoError(t, c.ExchangeDeclare("later", "x-delayed-message", true, false, false, false, amqp.Table{"x-delayed-type": "fanout"}))
+		require.NoError(t, c.QueueBind("wait", "", "later", false, nil))
+		require.NoError(t, c.Publish("later", "key", false, false, amqp.Publishing{Headers: amqp.Table{"x-delay": day.Milliseconds()}}))
+		assert.Len(t, warrentest.Published[[]byte](b.Broker, "later", "key"), 1)
+
+		b.Advance(2 * day)
+
+		assert.Equal(t, 1, b.Stats().Queues["due"].Ready)
+		assert.Len(t, warrentest.Published[[]byte](b.Broker, "later", "key"), 1)
+	})
 }

@@ -158,7 +158,7 @@ func TestCredentialsComeFromTheEnvironment(t *testing.T) {
 	declare(t, channel(t, withUser(t, p.url, "ada", "s3cret")), "jobs")
 	for _, other := range []account{guest, {"ada", "s3cre"}} {
 		_, err := amqp.Dial(withUser(t, p.url, other.user, other.password))
-		assert.ErrorContains(t, err, "ACCESS_REFUSED")
+		assert.ErrorIs(t, err, amqp.ErrCredentials)
 	}
 	assert.NotContains(t, p.stop(t), "s3cre")
 }

@@ -1,7 +1,11 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
 	"time"
 )
 
@@ -71,6 +75,40 @@ func Has(properties []byte, p Property) bool {
 	return len(properties) >= 2 && Property(binary.BigEndian.Uint16(properties))&p != 0
 }
 
+// SortHeaders takes properties that Parse accepts, and returns them with the headers
+// in order of name. It returns b itself if they are in order, and otherwise a copy.
+func SortHeaders(b []byte) []byte {
+	if !Has(b, Headers) {
+		return b
+	}
+	c := codec{b: b[2:]}
+	for _, before := range []Property{ContentType, ContentEncoding} {
+		if Has(b, before) {
+			c.take(uint32(c.readOctet()))
+		}
+	}
+	table := c.nested(1)
+	start := len(b) - len(c.b) - len(table.b)
+	fields := make([][]byte, 0, 16)
+	for len(table.b) > 0 {
+		rest := table.b
+		table.take(uint32(table.readOctet()))
+		table.skipValue()
+		fields = append(fields, rest[:len(rest)-len(table.b)])
+	}
+	name := func(field []byte) []byte { return field[1:][:field[0]] }
+	byName := func(x, y []byte) int { return bytes.Compare(name(x), name(y)) }
+	if slices.IsSortedFunc(fields, byName) {
+		return b
+	}
+	slices.SortStableFunc(fields, byName)
+	sorted := bytes.Clone(b)
+	for _, field := range fields {
+		start += copy(sorted[start:], field)
+	}
+	return sorted
+}
+
 func (p *Properties) layout(c *codec) {
 	present := func(flag Property, isSet bool) bool {
 		if c.writing && isSet {
@@ -120,12 +158,19 @@ func (p *Properties) layout(c *codec) {
 
 const basicClass = 60
 
+// ErrWrongClass is a content header that is not for a message. The text is RabbitMQ's.
+var ErrWrongClass = errors.New("expected content header for class 60")
+
 // ParseHeader splits the payload of a content header frame.
 func ParseHeader(payload []byte) (bodySize uint64, properties []byte, err error) {
 	c := codec{b: payload}
 	class, weight, bodySize := c.readShort(), c.readShort(), c.readLongLong()
-	if c.err == nil && (class != basicClass || weight != 0) {
-		return 0, nil, malformed("content header: class %d and weight %d, not %d and 0", class, weight, basicClass)
+	switch {
+	case c.err != nil:
+	case class != basicClass:
+		return 0, nil, fmt.Errorf("%w, got one for class %d instead", ErrWrongClass, class)
+	case weight != 0:
+		return 0, nil, malformed("content header: its weight is %d, not 0", weight)
 	}
 	return bodySize, c.b, c.err
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/warren/warren/internal/seam"
@@ -95,14 +96,37 @@ func (c *codec) readValue(depth int) any {
 	return nil
 }
 
-// appendTable writes fields in order of name.
-func appendTable(b []byte, table map[string]any) []byte {
+// skipValue passes over strings and containers without building them.
+func (c *codec) skipValue() {
+	if len(c.b) > 0 && strings.IndexByte("SxAF", c.b[0]) >= 0 {
+		c.readOctet()
+		c.take(c.readLong())
+	} else {
+		c.readValue(1)
+	}
+}
+
+// OrderedTable is a value to write in place of a nested table whose order matters.
+type OrderedTable struct {
+	Fields map[string]any
+	First  []string // names to write before the others, in this order
+}
+
+// appendTable writes the fields that first names, and then the rest in order of name.
+func appendTable(b []byte, table map[string]any, first ...string) []byte {
 	start := len(b)
 	b = append(b, 0, 0, 0, 0)
+	for _, name := range first {
+		if value, ok := table[name]; ok {
+			b = appendValue(appendName(b, name), value)
+		}
+	}
 	names := slices.AppendSeq(make([]string, 0, 16), maps.Keys(table))
 	slices.Sort(names)
 	for _, name := range names {
-		b = appendValue(appendName(b, name), table[name])
+		if !slices.Contains(first, name) {
+			b = appendValue(appendName(b, name), table[name])
+		}
 	}
 	return putLength(b, start)
 }
@@ -112,7 +136,7 @@ func putLength(b []byte, at int) []byte {
 	return b
 }
 
-// appendValue takes the types that readValue returns. Any other is void.
+// appendValue takes the types that readValue returns, and OrderedTable. Any other is void.
 func appendValue(b []byte, value any) []byte {
 	be := binary.BigEndian
 	switch v := value.(type) {
@@ -156,6 +180,8 @@ func appendValue(b []byte, value any) []byte {
 		return putLength(b, start)
 	case map[string]any:
 		return appendTable(append(b, 'F'), v)
+	case OrderedTable:
+		return appendTable(append(b, 'F'), v.Fields, v.First...)
 	}
 	return append(b, 'V')
 }

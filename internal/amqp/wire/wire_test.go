@@ -115,6 +115,16 @@ func TestFirstOfTwoFieldsWithOneNameCounts(t *testing.T) {
 	require.Equal(t, map[string]any{"k": int8(1)}, table)
 }
 
+func TestSortHeadersMovesWholeFieldsAndNothingElse(t *testing.T) {
+	const z, a, m = "\x01zS\x00\x00\x00\x02hi", "\x02aaF\x00\x00\x00\x06\x01yV\x01bV", "\x01mb\x07"
+	properties := func(fields string) []byte { // with a content type, an encoding and a delivery mode
+		return append(appendText([]byte("\xf0\x00\x01t\x01e"), fields), Persistent)
+	}
+	given := properties(z + a + m)
+	require.Equal(t, properties(a+m+z), SortHeaders(given))
+	require.Equal(t, properties(z+a+m), given)
+}
+
 func TestRepeatedPublishIsParsedWithoutAllocations(t *testing.T) {
 	frame := (&Method{ID: BasicPublish, Exchange: "orders", Key: "order.created"}).Append(nil, 1)
 	var m Method
@@ -148,7 +158,7 @@ func FuzzFrames(f *testing.F) {
 			}
 			once, err := rewrite(frame)
 			if err != nil {
-				require.ErrorIs(t, err, ErrMalformed)
+				require.True(t, errors.Is(err, ErrMalformed) || errors.Is(err, ErrWrongClass), err)
 				continue
 			}
 			require.Equal(t, uint32(len(once)-FrameOverhead), binary.BigEndian.Uint32(once[3:]))
@@ -192,6 +202,11 @@ func FuzzTable(f *testing.F) {
 		}
 		once := appendTable(nil, table)[4:]
 		require.LessOrEqual(t, len(once), len(fields))
+		var unsorted, sorted Properties
+		properties := appendText([]byte{byte((ContentType | Headers) >> 8), 0, 1, 't'}, fields)
+		require.NoError(t, unsorted.Parse(properties))
+		require.NoError(t, sorted.Parse(SortHeaders(properties)))
+		require.Equal(t, unsorted.Append(nil), sorted.Append(nil))
 		again, err := ParseFields(once)
 		require.NoError(t, err)
 		require.Equal(t, once, appendTable(nil, again)[4:])

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren/internal/amqp/wire"
+	"github.com/warren/warren/internal/test/rawclient"
 )
 
 var (
@@ -67,7 +68,7 @@ func tell(steps []step) string {
 			}
 		}
 		for line := range strings.Lines(transcribe(s.answers)) {
-			if !strings.Contains(line, methodNames[wire.ChannelFlowOk]) {
+			if !strings.Contains(line, "flow-ok") {
 				b.WriteString(line)
 			}
 		}
@@ -79,10 +80,10 @@ func tell(steps []step) string {
 	return b.String()
 }
 
-func dial(t *testing.T, uri amqp.URI) *client {
+func dial(t *testing.T, uri amqp.URI) *rawclient.Client {
 	conn, err := net.Dial("tcp", net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)))
 	require.NoError(t, err)
-	c, err := connect(conn, uri)
+	c, err := rawclient.Connect(conn, uri)
 	require.NoError(t, err)
 	return c
 }
@@ -90,12 +91,12 @@ func dial(t *testing.T, uri amqp.URI) *client {
 // replay returns how many steps agree, and what RabbitMQ made of the next.
 func replay(t *testing.T, uri amqp.URI, prefix string, steps []step, pace time.Duration) (int, string) {
 	c, p := dial(t, uri), newProbe(dial(t, uri))
-	defer p.close()
+	defer p.Close()
 	defer p.deleteAll(t, prefix)
-	defer c.close()
+	defer c.Close()
 	for i, s := range steps {
-		c.send(s.sent...)
-		answers := c.take(len(s.answers), *lateness)
+		c.Send(s.sent...)
+		answers := c.Take(len(s.answers), *lateness)
 		time.Sleep(pace)
 		state := p.state(s.queues)
 		agree := transcribe(answers) == transcribe(s.answers)
@@ -103,7 +104,7 @@ func replay(t *testing.T, uri amqp.URI, prefix string, steps []step, pace time.D
 			time.Sleep(time.Since(start) / 4)
 			state = p.state(s.queues)
 		}
-		if extra := c.take(len(c.incoming), patience); !agree || state != s.state || len(extra) > 0 {
+		if extra := c.Take(len(c.Incoming), patience); !agree || state != s.state || len(extra) > 0 {
 			return i, transcribe(append(answers, extra...)) + state
 		}
 	}

@@ -23,10 +23,10 @@ func (p *program) blunder() {
 		f := p.message(confirming)
 		oneOf(p,
 			func() { f.Exchange = missing },
-			func() { f.properties.Expiration = oneOf(p, "soon", "-1", "1.5", "99999999999999", " 1") },
-			func() { f.properties.UserID = "another" },
-			func() { f.properties.ReplyTo = "amq.rabbitmq.reply-to" },
-			func() { f.properties.Headers = map[string]any{oneOf(p, "CC", "BCC"): oneOf(p, oddValues...)} },
+			func() { f.Properties.Expiration = oneOf(p, "soon", "-1", "1.5", "99999999999999", " 1") },
+			func() { f.Properties.UserID = "another" },
+			func() { f.Properties.ReplyTo = "amq.rabbitmq.reply-to" },
+			func() { f.Properties.Headers = map[string]any{oneOf(p, "CC", "BCC"): oneOf(p, oddValues...)} },
 		)()
 		p.run(f)
 	case 2:

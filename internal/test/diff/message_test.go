@@ -11,14 +11,14 @@ import (
 
 func (p *program) message(id uint16) frame {
 	p.serial++
-	f := frame{channel: id, body: fmt.Sprint("m", p.serial, strings.Repeat(".", oneOf(p, 0, 0, 3, 9)))}
+	f := frame{Channel: id, Body: fmt.Sprint("m", p.serial, strings.Repeat(".", oneOf(p, 0, 0, 3, 9)))}
 	f.Method = wire.Method{ID: wire.BasicPublish, Exchange: p.anyExchange(), Key: oneOf(p, keys...), Mandatory: p.chance(40)}
 	otherKey := func() any { return oneOf(p, keys...) }
 	if p.chance(55) {
 		f.Exchange, f.Key = "", p.queue(oneOf(p, 0, 0, 0, 0, 1, 2))
 		otherKey = func() any { return oneOf(p, p.queue(p.IntN(workQueues)), "a") }
 	}
-	props := &f.properties
+	props := &f.Properties
 	if p.chance(50) {
 		props.Headers = p.headers()
 		cc, bcc := []any{otherKey(), otherKey()}[:p.IntN(3)], otherKey()
@@ -51,15 +51,18 @@ func (p *program) publish() {
 	p.run(p.message(id))
 }
 
-// publishInTransaction is one step, since a binding that changes before the commit is a listed difference.
 func (p *program) publishInTransaction() {
 	p.on(transacting)
 	var frames []frame
 	for range 1 + p.IntN(3) {
 		frames = append(frames, p.message(transacting))
 	}
+	if p.chance(40) { // a later step ends it
+		p.run(frames...)
+		return
+	}
 	end := wire.Method{ID: oneOf(p, wire.TxCommit, wire.TxCommit, wire.TxRollback)}
-	p.run(append(frames, frame{channel: transacting, Method: end})...)
+	p.run(append(frames, frame{Channel: transacting, Method: end})...)
 }
 
 func (p *program) channelOf(queue int) uint16 { return channelsOf(queue)[oneOf(p, 0, 0, 1)] }
@@ -87,13 +90,11 @@ func (p *program) consume() {
 	i := p.anyQueue()
 	id := p.channelOf(i)
 	if p.prefetching && p.chance(80) {
-		// What a channel's limit makes of earlier deliveries and of requeues is a listed difference.
-		fresh := p.channels[id] == nil || !p.channels[id].open
-		p.do(id, wire.Method{ID: wire.BasicQos, PrefetchCount: oneOf[uint16](p, 1, 1, 2, 3, 0), Global: fresh && p.chance(30) && !p.quorum[i]})
+		p.do(id, wire.Method{ID: wire.BasicQos, PrefetchCount: oneOf[uint16](p, 1, 1, 2, 3, 0), Global: p.chance(30) && !p.quorum[i]})
 	}
 	p.serial++
 	m := wire.Method{ID: wire.BasicConsume, Queue: p.queue(i), ConsumerTag: fmt.Sprint("c", p.serial), Exclusive: p.chance(7)}
-	m.NoAck = p.chance(12) && (!p.quorum[i] || !p.prefetching) // another listed difference
+	m.NoAck = p.chance(12)
 	if p.chance(30) {
 		m.Args = map[string]any{"x-priority": oneOf[int32](p, -1, 1, 5)}
 	}
@@ -108,18 +109,16 @@ func (p *program) settle() {
 	}
 	at := p.IntN(len(ch.unacked))
 	m := wire.Method{ID: oneOf(p, wire.BasicAck, wire.BasicNack, wire.BasicNack, wire.BasicReject), DeliveryTag: ch.unacked[at]}
-	m.Requeue = m.ID != wire.BasicAck && p.chance(50) && !ch.global // see consume
+	m.Requeue = m.ID != wire.BasicAck && p.chance(50) && !ch.global // RabbitMQ's queue would race with the channel's limit
 	from := at
-	singly := ch.mixed() ||
-		m.Requeue && p.quorum[queueOf(id)] && ch.sources[""] || // to a quorum queue each get is a consumer
-		m.ID == wire.BasicNack && !m.Requeue && (p.inCycle(queueOf(id)) || p.prioritizing) // see mixed and inCycle
+	singly := m.ID == wire.BasicNack && !m.Requeue && p.inCycle(queueOf(id))
 	if m.Multiple = m.ID != wire.BasicReject && p.chance(30) && !singly; m.Multiple {
 		if from = 0; p.chance(20) {
 			m.DeliveryTag, at = 0, len(ch.unacked)-1
 		}
 	}
 	ch.unacked = slices.Delete(ch.unacked, from, at+1)
-	if p.do(id, m) && ch.tx && (p.chance(60) || ch.mixed() || m.ID != wire.BasicAck) {
+	if p.do(id, m) && ch.tx && (p.chance(60) || m.ID != wire.BasicAck) {
 		p.do(id, wire.Method{ID: oneOf(p, wire.TxCommit, wire.TxCommit, wire.TxRollback)})
 	}
 }
@@ -131,7 +130,7 @@ func (p *program) cancel() {
 }
 
 func (p *program) recover() {
-	if id, ch := p.channelWhere(hasUnacked); ch != nil && !ch.mixed() && !ch.global {
+	if id, ch := p.channelWhere(hasUnacked); ch != nil && !ch.global {
 		ch.unacked = nil
 		p.do(id, wire.Method{ID: wire.BasicRecover, Requeue: true})
 	}

@@ -2,19 +2,18 @@ package diff
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/warren/warren/internal/amqp/wire"
+	"github.com/warren/warren/internal/test/rawclient"
 )
 
 // probe is a second connection, which watches the queues.
-type probe struct{ *client }
+type probe struct{ *rawclient.Client }
 
-func newProbe(c *client) probe {
+func newProbe(c *rawclient.Client) probe {
 	p := probe{c}
 	p.call(wire.Method{ID: wire.ChannelOpen})
 	return p
@@ -22,8 +21,8 @@ func newProbe(c *client) probe {
 
 // call opens the channel again if m closes it.
 func (p probe) call(m wire.Method) wire.Method {
-	p.send(frame{channel: 1, Method: m})
-	f, _ := p.next(patience)
+	p.Send(frame{Channel: 1, Method: m})
+	f, _ := p.Next(patience)
 	if f.ID == wire.ChannelClose {
 		p.call(wire.Method{ID: wire.ChannelOpen})
 	}
@@ -31,17 +30,13 @@ func (p probe) call(m wire.Method) wire.Method {
 }
 
 // state has each queue's ready messages and consumers, or the code for its absence.
-// RabbitMQ's count of a quorum queue's consumers is a listed difference.
-func (p probe) state(quorum map[string]bool) string {
+func (p probe) state(queues []string) string {
 	text := "    ="
-	for _, name := range slices.Sorted(maps.Keys(quorum)) {
-		switch m := p.call(wire.Method{ID: wire.QueueDeclare, Queue: name, Passive: true}); {
-		case m.ID != wire.QueueDeclareOk:
-			text += fmt.Sprintf(" %s:error %d", name, m.Code)
-		case quorum[name]:
-			text += fmt.Sprintf(" %s:%d", name, m.Messages)
-		default:
+	for _, name := range queues {
+		if m := p.call(wire.Method{ID: wire.QueueDeclare, Queue: name, Passive: true}); m.ID == wire.QueueDeclareOk {
 			text += fmt.Sprintf(" %s:%d/%d", name, m.Messages, m.Consumers)
+		} else {
+			text += fmt.Sprintf(" %s:error %d", name, m.Code)
 		}
 	}
 	return text + "\n"

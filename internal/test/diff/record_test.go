@@ -2,7 +2,6 @@ package diff
 
 import (
 	"log/slog"
-	"maps"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -16,14 +15,15 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/amqpserver"
 	"github.com/warren/warren/internal/amqp/wire"
+	"github.com/warren/warren/internal/test/rawclient"
 	"github.com/warren/warren/internal/test/servertest"
 )
 
 // step is what was sent at once, and all that came of it on warren.
 type step struct {
 	sent, answers []frame
-	queues        map[string]bool // those there before it or after, and whether each is a quorum queue
-	state         string          // of those
+	queues        []string // those there before it or after
+	state         string   // of those
 }
 
 // channel is what a client knows of one of its channels.
@@ -31,19 +31,14 @@ type channel struct {
 	open, tx, global bool
 	unacked          []uint64
 	consumers        map[string]bool // by tag: whether it acknowledges
-	sources          map[string]bool // the tags of those that have had a delivery, and "" for a get
 }
-
-// mixed channels settle one delivery at a time. RabbitMQ settles several by consumer
-// and by priority, which is a listed difference.
-func (ch *channel) mixed() bool { return len(ch.sources) > 1 }
 
 // program draws steps, and runs each on warren to know what makes sense next.
 type program struct {
 	*rand.Rand
 	names
 	broker                    *warren.Broker
-	client                    *client
+	client                    *rawclient.Client
 	probe                     probe
 	steps                     []step
 	channels                  map[uint16]*channel
@@ -61,10 +56,10 @@ func record(t *testing.T, seed uint64, prefix string, uri amqp.URI) (steps []ste
 		defer broker.Close()
 		server := &amqpserver.Server{Broker: broker, VHost: uri.Vhost, Authenticate: func(string, string, net.Addr) bool { return true }}
 		defer server.Close()
-		dial := func() *client {
+		dial := func() *rawclient.Client {
 			ours, theirs := net.Pipe()
 			require.NoError(t, servertest.Of(server).ServeConn(theirs))
-			c, err := connect(ours, uri)
+			c, err := rawclient.Connect(ours, uri)
 			require.NoError(t, err)
 			return c
 		}
@@ -72,49 +67,34 @@ func record(t *testing.T, seed uint64, prefix string, uri amqp.URI) (steps []ste
 			Rand: rand.New(rand.NewPCG(seed, 0)), names: names(prefix), broker: broker, client: dial(), probe: newProbe(dial()),
 			channels: map[uint16]*channel{}, declared: map[string]wire.Method{},
 		}
-		defer p.client.close()
-		defer p.probe.close()
+		defer p.client.Close()
+		defer p.probe.Close()
 		p.draw(*length)
 		steps = p.steps
 	})
 	return steps
 }
 
-func (p *program) queues() map[string]bool {
-	quorum := map[string]bool{}
+func (p *program) queues() (names []string) {
 	stats := p.broker.Stats().Queues
 	for i := range allQueues {
 		if _, ok := stats[p.queue(i)]; ok {
-			quorum[p.queue(i)] = p.quorum[i]
+			names = append(names, p.queue(i))
 		}
 	}
-	return quorum
+	return names
 }
 
-// requeuesByConsumer reports whether f shows that a quorum queue took back the
-// messages of several consumers at once. Their order is a listed difference.
-func (p *program) requeuesByConsumer(f frame) bool {
-	if f.channel < firstOfQueues || !p.quorum[queueOf(f.channel)] {
-		return false
-	}
-	ch := p.channels[f.channel]
-	requeues := f.ID == wire.ChannelClose || f.ID == wire.ChannelCloseOk || f.ID == wire.BasicRecoverOk
-	return requeues && (ch.mixed() || ch.sources[""]) && (len(ch.unacked) > 1 || ch.tx || f.ID == wire.BasicRecoverOk)
-}
-
-func (p *program) exists(queue string) bool {
-	_, ok := p.queues()[queue]
-	return ok
-}
+func (p *program) exists(queue string) bool { return slices.Contains(p.queues(), queue) }
 
 // on returns a channel, which it opens if need be.
 func (p *program) on(id uint16) *channel {
 	if ch := p.channels[id]; ch != nil && ch.open {
 		return ch
 	}
-	ch := &channel{open: true, consumers: map[string]bool{}, sources: map[string]bool{}}
+	ch := &channel{open: true, consumers: map[string]bool{}}
 	p.channels[id] = ch
-	p.run(frame{channel: id, Method: wire.Method{ID: wire.ChannelOpen}})
+	p.run(frame{Channel: id, Method: wire.Method{ID: wire.ChannelOpen}})
 	switch id {
 	case confirming:
 		p.do(id, wire.Method{ID: wire.ConfirmSelect})
@@ -127,7 +107,7 @@ func (p *program) on(id uint16) *channel {
 // do reports whether the channel outlives m.
 func (p *program) do(id uint16, m wire.Method) bool {
 	ch := p.on(id)
-	p.run(frame{channel: id, Method: m})
+	p.run(frame{Channel: id, Method: m})
 	return ch.open && !p.over
 }
 
@@ -139,17 +119,13 @@ func (p *program) run(frames ...frame) {
 	last := frames[len(frames)-1]
 	if slices.Contains([]wire.ID{wire.BasicPublish, wire.BasicAck, wire.BasicNack, wire.BasicReject}, last.ID) {
 		// These have no answer. That of this sync shows that the channel has dealt with them.
-		frames = append(frames, frame{channel: last.channel, Method: wire.Method{ID: wire.ChannelFlow, Active: true}})
+		frames = append(frames, frame{Channel: last.Channel, Method: wire.Method{ID: wire.ChannelFlow, Active: true}})
 	}
 	s := step{sent: frames, queues: p.queues()}
-	p.client.send(frames...)
+	p.client.Send(frames...)
 	time.Sleep(time.Second) // of the fake clock, which moves once all is still
-	s.answers = p.client.take(len(p.client.incoming), patience)
-	if slices.ContainsFunc(s.answers, p.requeuesByConsumer) {
-		p.over = true
-		return
-	}
-	maps.Copy(s.queues, p.queues())
+	s.answers = p.client.Take(len(p.client.Incoming), patience)
+	s.queues = slices.Compact(slices.Sorted(slices.Values(append(s.queues, p.queues()...))))
 	if slices.ContainsFunc(s.answers, func(f frame) bool { return f.ID == wire.ConnectionClose }) {
 		s.queues = nil // a connection holds on to its consumers until it is answered, or for a while
 	}
@@ -161,7 +137,7 @@ func (p *program) run(frames ...frame) {
 }
 
 func (p *program) note(f, request frame) {
-	switch ch := p.channels[f.channel]; f.ID {
+	switch ch := p.channels[f.Channel]; f.ID {
 	case wire.ConnectionClose:
 		p.over = true
 	case wire.ChannelClose, wire.ChannelCloseOk:
@@ -176,7 +152,7 @@ func (p *program) note(f, request frame) {
 		delete(ch.consumers, f.ConsumerTag)
 	case wire.BasicDeliver, wire.BasicGetOk:
 		if ch.consumers[f.ConsumerTag] || f.ID == wire.BasicGetOk && !request.NoAck {
-			ch.unacked, ch.sources[f.ConsumerTag] = append(ch.unacked, f.DeliveryTag), true
+			ch.unacked = append(ch.unacked, f.DeliveryTag)
 		}
 	}
 }

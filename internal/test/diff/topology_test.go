@@ -59,11 +59,9 @@ func (p *program) declareQueue(i int) {
 		}
 		maybe(35, "x-overflow", "drop-head", "reject-publish", "reject-publish-dlx")
 	}
-	if !m.AutoDelete { // whether its last requeues die is a listed difference
-		maybe(30, "x-max-length", int32(0), int32(1), int64(2), int16(3), int32(5))
-		maybe(15, "x-max-length-bytes", int32(0), int32(10), int64(25))
-		maybe(15, "x-message-ttl", int32(0), int32(3_600_000))
-	}
+	maybe(30, "x-max-length", int32(0), int32(1), int64(2), int16(3), int32(5))
+	maybe(15, "x-max-length-bytes", int32(0), int32(10), int64(25))
+	maybe(15, "x-message-ttl", int32(0), int32(3_600_000))
 	maybe(12, "x-single-active-consumer", true, true, false)
 	switch partner := p.queue((i + workQueues) % allQueues); {
 	case i < workQueues && p.chance(50):

@@ -2,7 +2,10 @@
 // public API.
 package servertest
 
-import "net"
+import (
+	"net"
+	"time"
+)
 
 // Of returns the controls of an *amqpserver.Server, whose Broker must be set.
 // It is set by that package.
@@ -29,7 +32,13 @@ type Controls interface {
 	// CatchUp returns once the server has acted on all that clients had sent
 	// before the call, on TCP sockets and on connections that implement [Unread].
 	// It does not wait for a connection that is blocked or does not read.
+	// It also closes the channels whose consumer timeout has passed.
 	CatchUp()
+	// Skip counts d toward the consumer timeouts that an argument or a policy sets.
+	Skip(d time.Duration)
+	// NextAckTimeout is the time until the next of those, as of the last CatchUp,
+	// or the longest duration if there is none.
+	NextAckTimeout() time.Duration
 }
 
 // Unread is implemented by an in-memory connection.

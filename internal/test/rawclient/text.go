@@ -1,4 +1,4 @@
-package diff
+package rawclient
 
 import (
 	"cmp"
@@ -24,14 +24,14 @@ var methodNames = map[wire.ID]string{
 }
 
 // String has every field that is set, so frames are equal if their texts are.
-func (f frame) String() string {
-	text := fmt.Sprintf("%d %s", f.channel, cmp.Or(methodNames[f.ID], f.ID.String()))
+func (f Frame) String() string {
+	text := fmt.Sprintf("%d %s", f.Channel, cmp.Or(methodNames[f.ID], f.ID.String()))
 	f.ID = 0
 	text += fields(f.Method)
-	if f.properties.Present != 0 || f.body != "" {
-		text += fmt.Sprintf(" %q", f.body)
+	if f.Properties.Present != 0 || f.Body != "" {
+		text += fmt.Sprintf(" %q", f.Body)
 	}
-	return text + fields(f.properties)
+	return text + fields(f.Properties)
 }
 
 func fields(of any) (text string) {

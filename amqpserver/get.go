@@ -1,0 +1,78 @@
+package amqpserver
+
+import (
+	"context"
+	"errors"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/internal/amqp/wire"
+	"github.com/warren/warren/internal/seam"
+)
+
+func (ch *channel) get(m *wire.Method) error {
+	c := ch.conn
+	q, err := ch.usableQueue(m.Queue)
+	if err != nil {
+		return err
+	}
+	if q.Quorum && q.SingleActive {
+		return resourceLocked.because(`cannot obtain access to locked %v. basic.get operations are not supported by <<"quorum">> queues with single active consumer`, c.queueNamed(q.Name))
+	}
+	l, message, left, err := c.takeEncoded(q.Name)
+	if errors.Is(err, warren.ErrEmpty) {
+		ch.reply(wire.BasicGetEmpty)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	var holder *consumer
+	if m.NoAck {
+		c.engine.Settle(seam.Outcome{Verb: seam.Ack}, l)
+	} else {
+		holder = ch.holderOfGet(q.Queue)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ch.lastTag++
+	if holder != nil {
+		ch.track(l, holder)
+	}
+	it := item{channel: ch, message: message, quorum: q.Quorum}
+	getOk := wire.Method{
+		ID: wire.BasicGetOk, DeliveryTag: ch.lastTag, Redelivered: it.redelivered(),
+		Exchange: message.Envelope.Exchange, Key: message.Envelope.Key, Messages: uint32(left),
+	}
+	it.frames = frameOf(ch.id, &getOk)
+	c.push(it)
+	return nil
+}
+
+// takeEncoded takes the next message that can be encoded, and counts those left.
+func (c *conn) takeEncoded(queue string) (seam.Lease, *seam.Message, int, error) {
+	for {
+		l, left, err := c.engine.Take(context.Background(), queue)
+		if err != nil {
+			return nil, nil, 0, err
+		}
+		message := *l.Message()
+		if message.Body, message.Envelope, err = c.encode(&message); err == nil {
+			return l, &message, left, nil
+		}
+		c.giveUp(l, err)
+	}
+}
+
+// holderOfGet returns the consumer that stands for an unacknowledged get. A quorum
+// queue counts it among its consumers, and does not expire, until it is settled.
+func (ch *channel) holderOfGet(q seam.Queue) *consumer {
+	k := &consumer{channel: ch, queue: traitsOf(q), unacked: 1, stopped: true}
+	if !q.Quorum {
+		return k
+	}
+	if a, err := ch.conn.engine.Attach(q.Name, k, seam.AttachOptions{}); err == nil {
+		k.detach, k.detachWhenIdle = a.Detach, true
+	}
+	return k
+}
