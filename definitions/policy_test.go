@@ -80,3 +80,23 @@ func TestAnAMQPClientDeclaresAsInProduction(t *testing.T) {
 	assert.True(t, added.Quorum)
 	assert.Equal(t, int64(3), added.Policy.DeliveryLimit.Value)
 }
+
+func TestAPolicyTimesOutAConsumer(t *testing.T) {
+	b := warrentest.New(t)
+	_, err := Load(t.Context(), b.Broker, strings.NewReader(`{"queues": [{"name": "jobs"}],
+		"policies": [{"name": "p", "pattern": "", "definition": {"consumer-timeout": 60000}}]}`))
+	require.NoError(t, err)
+	conn, err := amqp.Dial(b.URL())
+	require.NoError(t, err)
+	defer conn.Close()
+	ch, err := conn.Channel()
+	require.NoError(t, err)
+	closed := ch.NotifyClose(make(chan *amqp.Error, 1))
+	deliveries, err := ch.Consume("jobs", "", false, false, false, false, nil)
+	require.NoError(t, err)
+	require.NoError(t, warren.Publish(t.Context(), b, "", "jobs", "held"))
+	<-deliveries
+
+	b.Advance(2 * time.Minute)
+	assert.Equal(t, amqp.PreconditionFailed, (<-closed).Code)
+}

@@ -59,7 +59,7 @@ func (l *loader) exchange(e *entry) {
 	if l.admit(e, resource{exchangeKind, name}, whyNot) {
 		l.topology.Exchanges = append(l.topology.Exchanges, x)
 		l.kinds[name] = warren.Kind(x.Kind)
-		x.Args = nil
+		x.Args = nil // so that ExchangeArgs returns only those that have an effect
 		l.countUnused(args, amqpmap.ExchangeArgs(x))
 	}
 }
@@ -98,7 +98,7 @@ func (l *loader) queue(e *entry) {
 	}
 	if l.admit(e, resource{queueKind, name}, whyNot) {
 		l.topology.Queues = append(l.topology.Queues, q)
-		q.Args = nil
+		q.Args = nil // so that QueueArgs returns only those that have an effect
 		l.countUnused(args, amqpmap.QueueArgs(q))
 	}
 }
@@ -117,7 +117,9 @@ func queueType(name string) string {
 // countUnused counts the arguments that are set and are not among those used.
 func (l *loader) countUnused(args, used map[string]any) {
 	for name, value := range args {
-		if _, has := used[name]; !has && name != queueTypeArg && value != false && value != int64(0) {
+		_, isUsed := used[name]
+		isSet := value != false && value != int64(0)
+		if isSet && !isUsed && name != queueTypeArg {
 			l.unused[name]++
 		}
 	}
@@ -135,8 +137,9 @@ func (l *loader) binding(e *entry) {
 		e.fail(invalid(`destination_type: %.64q is not "queue" or "exchange"`, to.kind))
 	}
 	whyNot := cmp.Or(l.whyUnbindable(from), l.whyUnbindable(to))
-	if whyNot == "" && e.fields["routing_key"] == nil && l.routesByKey(from.name) && l.exists(to) {
-		whyNot = "it has no routing_key, so in RabbitMQ no message matches it"
+	matchesNothing := e.fields["routing_key"] == nil && l.routesByKey(from.name)
+	if matchesNothing && l.exists(to) { // a missing destination is still an error
+		whyNot = cmp.Or(whyNot, "it has no routing_key, so in RabbitMQ no message matches it")
 	}
 	if whyNot != "" {
 		l.skip(fmt.Sprintf("binding from %.255q to %.255q with key %.64q", from.name, to.name, b.Key), whyNot)
