@@ -14,85 +14,78 @@ import (
 // directReplyTo has RabbitMQ send replies straight to the publishing channel.
 const directReplyTo = "amq.rabbitmq.reply-to"
 
-// errReplyLost is no interruption: the request may have run, so it is not sent again.
+// errReplyLost is not an interruption: the request may have run, so it is not sent again.
 var errReplyLost = fmt.Errorf("%w: the connection to RabbitMQ ended before the reply came", warren.ErrLost)
 
 // Call implements [seam.Transport].
 func (c *client) Call(ctx context.Context, p *seam.Publishing) (seam.Message, error) {
 	d := p.Envelope.Details
-	unique := d.CorrelationID == ""
-	if unique {
+	uniqueID := d.CorrelationID == ""
+	if uniqueID {
 		d.CorrelationID = strconv.FormatInt(c.serial.Add(1), 10)
 	}
 	d.ReplyTo, d.Transient = directReplyTo, true
 	var reply amqp.Delivery
-	o, err := c.prepare(p)
-	if err == nil {
-		err = c.persist(ctx, func(s *session) error {
-			return o.dispatch(ctx, s, func(m *outgoing) error {
-				key := m.laneKey()
-				key.calls = true
-				call := func(l *lane) (err error) {
-					reply, err = l.call(ctx, m)
-					return err
-				}
-				if unique {
-					return s.withLane(ctx, key, call)
-				}
-				// Nothing else tells replies apart, and the caller's IDs may repeat.
-				return s.withOwnLane(ctx, s.calling, key, call)
-			})
-		})
-	}
+	err := c.publish(ctx, p, func(s *session, m *outgoing) error {
+		key := confirmKey{exchange: m.exchange, userID: m.UserId, calls: true}
+		call := func(ch *confirmChannel) (err error) {
+			reply, err = ch.call(ctx, m)
+			return err
+		}
+		if uniqueID {
+			return s.withSharedChannel(ctx, key, call)
+		}
+		// The caller's own IDs may repeat, and nothing else tells replies apart.
+		return s.withOwnChannel(ctx, s.callSlots, key, call)
+	})
 	if err != nil {
-		return seam.Message{}, publishError(p.Envelope, err)
+		return seam.Message{}, err
 	}
-	var answer incoming
-	answer.read(&reply)
-	return answer.message, nil
+	var in incoming
+	in.read(&reply)
+	return in.message, nil
 }
 
-func (l *lane) call(ctx context.Context, m *outgoing) (reply amqp.Delivery, _ error) {
-	answered := make(chan amqp.Delivery, 1)
-	l.mu.Lock()
-	l.callers[m.CorrelationId] = answered
-	l.mu.Unlock()
+func (c *confirmChannel) call(ctx context.Context, m *outgoing) (reply amqp.Delivery, _ error) {
+	replied := make(chan amqp.Delivery, 1)
+	c.mu.Lock()
+	c.callers[m.CorrelationId] = replied
+	c.mu.Unlock()
 	defer func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		delete(l.callers, m.CorrelationId)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.callers, m.CorrelationId)
 	}()
 
-	f, err := l.launch(ctx, m)
-	if err != nil {
-		return reply, err
-	}
-	if err = f.land(ctx); err == nil {
+	sent, err := c.publish(ctx, m)
+	switch {
+	case err == nil:
 		select {
-		case reply = <-answered:
+		case reply = <-replied:
 			return reply, nil
 		case <-ctx.Done():
 			return reply, ctx.Err()
-		case <-l.closed:
-		case <-l.session.ctx.Done():
+		case <-c.closed:
+		case <-c.session.ctx.Done():
 		}
-	} else if l.session.alive() && !isInterruption(err) {
+	case !sent, c.session.alive() && !isInterruption(err):
 		return reply, err
 	}
+	// The reply may have come just before the channel closed.
 	select {
-	case reply = <-answered:
+	case reply = <-replied:
 		return reply, nil
 	default:
 		return reply, errReplyLost
 	}
 }
 
-// answer discards a reply that is late, or not the first.
-func (l *lane) answer(reply amqp.Delivery) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// passReply discards a reply that is late, or not the first.
+func (c *confirmChannel) passReply(reply amqp.Delivery) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	select {
-	case l.callers[reply.CorrelationId] <- reply:
+	case c.callers[reply.CorrelationId] <- reply:
 	default:
 	}
 }

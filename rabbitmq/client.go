@@ -15,32 +15,34 @@ import (
 	"github.com/warren/warren/internal/seam"
 )
 
-// closeGrace is how long Close lets a node take the last acks.
-const closeGrace = 3 * time.Second
-
-// client is the [seam.Remote] behind a Bus. It outlives its sessions.
+// client is the [seam.Remote] behind a Bus. It replaces its session whenever
+// that loses a connection.
 type client struct {
 	host     seam.Host
+	log      *backgroundLog
 	nodes    []node
 	declared registry
-	serial   atomic.Int64 // numbers whatever needs telling apart
+	id       int64        // tells this bus's messages from those of other programs
+	serial   atomic.Int64 // a source of unique, rising numbers
 
 	ctx   context.Context // ends with Close
 	close context.CancelFunc
 	tasks sync.WaitGroup
 
-	current atomic.Pointer[session]
+	current       atomic.Pointer[session]
+	unconfirmed   atomic.Int64 // publishes on their way
+	subscriptions atomic.Int64 // consumers that Subscribe started
+	draining      atomic.Bool
 
 	mu        sync.Mutex
-	replaced  chan struct{} // closed when current is
+	replaced  chan struct{} // closed when current is replaced
 	consumers map[*consumer]struct{}
-	draining  bool
-	lost      map[string]int
+	lost      map[string]int // messages deleted with each subscriber's queue
 }
 
 func newClient(ctx context.Context, host seam.Host, nodes []node) (seam.Remote, error) {
 	c := &client{
-		host: host, nodes: nodes,
+		host: host, log: newBackgroundLog(host.Logger), nodes: nodes, id: rand.Int64() | 1,
 		replaced: make(chan struct{}), consumers: make(map[*consumer]struct{}), lost: make(map[string]int),
 	}
 	c.ctx, c.close = context.WithCancel(context.Background())
@@ -58,12 +60,12 @@ func newClient(ctx context.Context, host seam.Host, nodes []node) (seam.Remote, 
 func (c *client) dialAny(ctx context.Context, first int) (*session, error) {
 	var failures []error
 	for i := range c.nodes {
-		number := (first + i) % len(c.nodes)
-		s, err := c.dial(ctx, number)
+		index := (first + i) % len(c.nodes)
+		s, err := c.dial(ctx, index)
 		if err == nil {
 			return s, nil
 		}
-		failures = append(failures, fmt.Errorf("%s: %w", c.nodes[number].address, err))
+		failures = append(failures, fmt.Errorf("%s: %w", c.nodes[index].address, err))
 		if ctx.Err() != nil {
 			break
 		}
@@ -74,18 +76,20 @@ func (c *client) dialAny(ctx context.Context, first int) (*session, error) {
 func (c *client) stayConnected() {
 	var wait backoff
 	for s := c.current.Load(); ; {
-		began := time.Now()
-		if <-s.ctx.Done(); c.ctx.Err() != nil {
+		connected := time.Now()
+		<-s.ctx.Done()
+		if c.ctx.Err() != nil {
 			return
 		}
-		c.host.Logger().Warn("warren: lost the connection to RabbitMQ", "node", s.node.address, "error", context.Cause(s.ctx))
-		if time.Since(began) > longestBackoff {
+		c.log.warn("warren: lost the connection to RabbitMQ", "node", s.node.address, "error", context.Cause(s.ctx))
+		if time.Since(connected) > maxBackoff {
 			wait = backoff{}
 		}
-		if s = c.reconnect(s.number+1, &wait); s == nil {
+		s = c.reconnect(s.nodeIndex+1, &wait)
+		if s == nil {
 			return
 		}
-		c.host.Logger().Info("warren: reconnected to RabbitMQ", "node", s.node.address)
+		c.log.info("warren: reconnected to RabbitMQ", "node", s.node.address)
 		c.mu.Lock()
 		c.current.Store(s)
 		close(c.replaced)
@@ -99,20 +103,21 @@ func (c *client) reconnect(first int, wait *backoff) *session {
 	for wait.sleep(c.ctx) == nil {
 		s, err := c.dialAny(c.ctx, first)
 		if err == nil {
-			if err = s.redeclare(c.declared.all()); err == nil {
+			err = s.redeclare(c.declared.all())
+			if err == nil {
 				return s
 			}
 			s.end(err)
-			first = s.number + 1
+			first = s.nodeIndex + 1
 		}
 		if c.ctx.Err() == nil {
-			c.host.Logger().Warn("warren: cannot reach RabbitMQ, and will try again", "error", err)
+			c.log.warn("warren: cannot reach RabbitMQ, and will try again", "nodes", fmt.Sprint(c.nodes), "error", err)
 		}
 	}
 	return nil
 }
 
-// session waits until there is a connection.
+// session waits until the bus is connected.
 func (c *client) session(ctx context.Context) (*session, error) {
 	if s := c.current.Load(); s.alive() {
 		return s, nil
@@ -134,25 +139,26 @@ func (c *client) session(ctx context.Context) (*session, error) {
 	}
 }
 
-// persist runs work until it is not cut short by the connection.
-func (c *client) persist(ctx context.Context, work func(*session) error) error {
-	// An exception that ends the connection may be another call's doing. If it
-	// comes again and again, it is this one's.
-	const mostCrashes = 3
+// withSession runs work, and runs it again whenever a lost connection interrupts it.
+func (c *client) withSession(ctx context.Context, work func(*session) error) error {
+	// An exception that closes the connection may be another call's fault. If it
+	// keeps coming, it is this call's.
+	const maxExceptions = 3
 	var wait backoff
-	for crashes := 0; ; {
+	for exceptions := 0; ; {
 		s, err := c.session(ctx)
 		if err != nil {
 			return err
 		}
-		switch err = work(s); {
+		err = work(s)
+		switch {
 		case err == nil:
 			return nil
 		case c.ctx.Err() != nil:
 			return errClosed
 		case isInterruption(err):
-		case exception(err).Code != 0 && !exception(err).Recover && crashes < mostCrashes:
-			crashes++
+		case isConnectionException(err) && exceptions < maxExceptions:
+			exceptions++
 		default:
 			return err
 		}
@@ -162,7 +168,19 @@ func (c *client) persist(ctx context.Context, work func(*session) error) error {
 	}
 }
 
-// spawn runs task in a goroutine that Close waits for, unless it has been called.
+// withQueue is withSession for work on one queue, which its errors name.
+func (c *client) withQueue(ctx context.Context, queue string, work func(*session) error) error {
+	if !canExist(queue) {
+		return queueError(queue, warren.ErrNotFound)
+	}
+	err := c.withSession(ctx, work)
+	if err == nil || err == errClosed || err == ctx.Err() {
+		return err
+	}
+	return queueError(queue, err)
+}
+
+// spawn runs task in a goroutine that Close waits for. After Close it returns false.
 func (c *client) spawn(task func()) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -179,53 +197,17 @@ func (c *client) allConsumers() []*consumer {
 	return slices.Collect(maps.Keys(c.consumers))
 }
 
-// Drain implements [seam.Transport].
-func (c *client) Drain() {
-	c.mu.Lock()
-	c.draining = true
-	c.mu.Unlock()
-	for _, consumer := range c.allConsumers() {
-		consumer.drain()
-	}
-}
-
 // Close implements [seam.Transport].
 func (c *client) Close() (map[string]int, error) {
 	c.mu.Lock()
 	c.close()
-	// Listed under the same lock, since from here on each takes itself off the list.
+	// Listed under the same lock, since from here on each removes itself.
 	consumers := slices.Collect(maps.Keys(c.consumers))
 	c.mu.Unlock()
 	for _, consumer := range consumers {
 		consumer.finish(queueError(consumer.spec.Queue, warren.ErrClosed))
 	}
 	c.tasks.Wait()
+	c.log.close()
 	return c.lost, nil
-}
-
-const (
-	shortestBackoff = 20 * time.Millisecond
-	longestBackoff  = 5 * time.Second
-)
-
-// backoff is a wait that starts at nothing and doubles.
-type backoff struct{ next time.Duration }
-
-func (b *backoff) sleep(ctx context.Context) error {
-	d := b.next
-	b.next = min(max(2*d, shortestBackoff), longestBackoff)
-	if d == 0 {
-		return ctx.Err()
-	}
-	// Jitter keeps a node's clients from all coming back at once.
-	return sleep(ctx, d/2+rand.N(d/2))
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -3,124 +3,153 @@ package rabbitmq
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/warren/warren"
 	"github.com/warren/warren/internal/seam"
 )
 
-// consumer is a [seam.Consumer]: an inbox that workers take from, and that one
-// goroutine fills from whichever feed is current.
+// consumer is a [seam.Consumer]: a buffer that workers take deliveries from. Its
+// own goroutine, in receive.go, fills the buffer from the current channel.
 type consumer struct {
 	client *client
 	spec   seam.ConsumeSpec
 	// ephemeral is set if the queue goes with the consumer, so that a shutdown
 	// has to empty it.
-	ephemeral bool
-	unbound   bool // the goroutine's own
+	ephemeral    bool
+	subscription *subscription // nil unless Subscribe started it
+	noGet        atomic.Bool   // its queue refuses basic.get
+	copies       atomic.Int64  // that it republished, less those that came back
 
-	ctx      context.Context // ends when it is no longer worth resuming
-	giveUp   context.CancelFunc
-	nudge    chan struct{} // something has changed for the goroutine
-	released chan struct{} // closed by Close
-	done     chan struct{}
+	ctx          context.Context // ends when it is no longer worth resuming
+	stopResuming context.CancelFunc
+	changed      chan struct{} // wakes the goroutine
+	closing      chan struct{} // closed by Close
+	done         chan struct{}
 
-	mu       sync.Mutex
-	arrival  sync.Cond
-	inbox    []*lease
-	busy     []time.Time // since when each worker has had its message
-	waiting  int
-	pace     pace
-	draining bool
-	emptied  bool // the inbox has the last of a draining queue
-	end      error
+	mu        sync.Mutex
+	arrival   sync.Cond
+	buffer    []*delivery
+	busySince []time.Time // by worker
+	waiting   int         // workers
+	tuner     prefetchTuner
+	drain     drainState
+	end       error
 }
 
 // Consume implements [seam.Transport].
 func (c *client) Consume(ctx context.Context, spec seam.ConsumeSpec) (seam.Consumer, error) {
-	q, _ := c.declared.queue(spec.Queue)
-	k := &consumer{
-		client: c, spec: spec, ephemeral: spec.Private != nil || q.AutoDelete,
-		nudge: make(chan struct{}, 1), released: make(chan struct{}), done: make(chan struct{}),
-		busy: make([]time.Time, spec.Workers),
-		pace: pace{workers: spec.Workers, least: spec.Workers, strict: q.MaxPriority > 0 || q.Rules.MessageTTL.Set || isBounded(q.Rules)},
-	}
-	k.arrival.L = &k.mu
-	f, err := k.attach(ctx, nil)
+	k := c.newConsumer(spec)
+	ch, err := k.attach(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
-	k.ctx, k.giveUp = context.WithCancel(c.ctx)
+	k.ctx, k.stopResuming = context.WithCancel(c.ctx)
 	c.mu.Lock()
-	closed, draining := c.ctx.Err() != nil, c.draining
+	closed := c.ctx.Err() != nil
 	if !closed {
 		c.consumers[k] = struct{}{}
-		c.tasks.Go(func() { k.run(f) })
+		if k.subscription != nil {
+			c.subscriptions.Add(1)
+		}
+		c.tasks.Go(func() { k.run(ch) })
 	}
 	c.mu.Unlock()
 	if closed {
 		return nil, errClosed
 	}
-	if draining {
-		k.drain()
+	if c.draining.Load() {
+		k.startDrain()
 	}
 	return k, nil
+}
+
+func (c *client) newConsumer(spec seam.ConsumeSpec) *consumer {
+	q, _ := c.declared.queue(spec.Queue)
+	k := &consumer{
+		client: c, spec: spec, ephemeral: spec.Private != nil || q.AutoDelete,
+		changed: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{}),
+		busySince: make([]time.Time, spec.Workers),
+		tuner: prefetchTuner{
+			workers: spec.Workers, floor: spec.Workers,
+			noLookAhead: q.MaxPriority > 0 || q.Rules.MessageTTL.Set || isBounded(q.Rules),
+		},
+	}
+	k.arrival.L = &k.mu
+	if spec.Private != nil {
+		k.subscription = &subscription{binding: *spec.Private, lock: make(semaphore, 1)}
+	}
+	return k
 }
 
 // Next implements [seam.Consumer].
 func (k *consumer) Next(worker int) (seam.Lease, error) {
 	for {
-		l, err := k.take(worker)
+		d, err := k.take(worker)
 		if err != nil {
 			return nil, err
 		}
 		// What came on a closed channel is back in its queue.
-		if !l.source.IsClosed() && !l.intercept() {
-			return l, nil
+		if !d.source.IsClosed() && !d.intercept() {
+			return d, nil
 		}
 	}
 }
 
-func (k *consumer) take(worker int) (*lease, error) {
+func (k *consumer) take(worker int) (*delivery, error) {
 	now := time.Now()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if since := k.busy[worker]; !since.IsZero() {
-		k.pace.note(now.Sub(since))
+	if since := k.busySince[worker]; !since.IsZero() {
+		k.tuner.observe(now.Sub(since))
 	}
 	slept := false
-	for len(k.inbox) == 0 && k.end == nil && !k.emptied {
-		if !slept && !k.draining {
+	for len(k.buffer) == 0 && k.end == nil {
+		if !k.drain.unfinished {
 			k.spec.Awake(worker, false)
 		}
 		if k.spec.Manual {
-			signal(k.nudge) // it may hold all that the prefetch allows
+			signal(k.changed) // it may hold all that the prefetch allows
 		}
 		k.waiting++
 		k.arrival.Wait()
 		k.waiting--
 		slept, now = true, time.Now()
 	}
-	switch {
-	case k.end != nil:
+	if k.end != nil {
 		return nil, k.end
-	case len(k.inbox) == 0:
-		return nil, queueError(k.spec.Queue, warren.ErrClosed)
-	case slept:
+	}
+	if slept {
 		k.spec.Awake(worker, true)
 	}
-	l := k.inbox[0]
-	k.inbox[0], k.inbox, k.busy[worker] = nil, k.inbox[1:], now
-	return l, nil
+	d := k.buffer[0]
+	k.buffer[0], k.buffer, k.busySince[worker] = nil, k.buffer[1:], now
+	return d, nil
 }
 
-func (k *consumer) offer(leases ...*lease) {
+// offer adds deliveries to the buffer.
+func (k *consumer) offer(deliveries ...*delivery) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, l := range leases {
-		k.inbox = append(k.inbox, l)
+	for _, d := range deliveries {
+		k.buffer = append(k.buffer, d)
 		k.arrival.Signal()
 	}
+}
+
+// takeBuffer removes and returns what no worker has started.
+func (k *consumer) takeBuffer() []*delivery {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	unstarted := k.buffer
+	k.buffer = nil
+	return unstarted
+}
+
+func (k *consumer) tune(change func(*prefetchTuner)) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	change(&k.tuner)
 }
 
 // finish ends every Next with the first cause.
@@ -129,34 +158,18 @@ func (k *consumer) finish(cause error) {
 	defer k.mu.Unlock()
 	if k.end == nil {
 		k.end = cause
-		k.giveUp()
+		k.stopResuming()
 		k.arrival.Broadcast()
-		signal(k.nudge)
+		signal(k.changed)
 	}
-}
-
-func (k *consumer) drain() {
-	if !k.ephemeral {
-		k.finish(queueError(k.spec.Queue, warren.ErrClosed))
-		return
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	// More may be on its way, so the shutdown must wait even for idle workers.
-	for worker := range k.spec.Workers {
-		k.spec.Awake(worker, true)
-	}
-	k.draining = true
-	k.giveUp()
-	signal(k.nudge)
 }
 
 // Stop implements [seam.Consumer].
 func (k *consumer) Stop() { k.finish(seam.ErrStopped) }
 
-// Close implements [seam.Consumer]. It returns once RabbitMQ has every answer,
-// and has taken back what was fetched ahead.
+// Close implements [seam.Consumer]. It returns once RabbitMQ has every
+// settlement, and has taken back what was prefetched.
 func (k *consumer) Close() {
-	close(k.released)
+	close(k.closing)
 	<-k.done
 }

@@ -71,6 +71,13 @@ func (l lines) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (l lines) await(r *bustest.Rig, text string) {
+	for line := ""; !strings.Contains(line, text); {
+		line = bustest.Await(r, l)
+		assert.NotContains(r, line, "hunter2")
+	}
+}
+
 func TestLogsTellOfReconnectsAndShowNoPassword(t *testing.T) {
 	t.Parallel()
 	node, logged := warrentest.New(t), make(lines, 1000)
@@ -79,17 +86,11 @@ func TestLogsTellOfReconnectsAndShowNoPassword(t *testing.T) {
 	u.User = url.UserPassword("user", "hunter2")
 	r := bustest.NewRig(t, opener(u.String()))
 	r.Another(warren.WithLogger(slog.New(slog.NewTextHandler(logged, nil))))
-	awaitLine := func(text string) {
-		for line := ""; !strings.Contains(line, text); {
-			line = bustest.Await(r, logged)
-			assert.NotContains(t, line, "hunter2")
-		}
-	}
 	up := node.Down()
-	awaitLine("lost the connection")
-	awaitLine("cannot reach")
+	logged.await(r, "lost the connection")
+	logged.await(r, "cannot reach")
 	up()
-	awaitLine("reconnected")
+	logged.await(r, "reconnected")
 }
 
 func TestDialHonoursItsContext(t *testing.T) {

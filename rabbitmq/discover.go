@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"context"
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -14,74 +15,89 @@ import (
 	"github.com/warren/warren/internal/seam"
 )
 
-// description is how a queue was declared.
-type description struct {
+// queueInfo is how a queue was declared.
+type queueInfo struct {
 	seam.Queue
 	partial bool // RabbitMQ did not tell all of it
 }
 
-// memo keeps what was discovered about one queue.
-type memo struct {
-	mu    sync.Mutex
-	queue description
-	at    time.Time
+// knownQueue returns a queue that this bus declared, or a subscriber's.
+func (c *client) knownQueue(name string) (seam.Queue, bool) {
+	if q, declared := c.declared.queue(name); declared {
+		return q, true
+	}
+	if strings.HasPrefix(name, seam.PrivatePrefix) {
+		return subscriptionQueue(name), true
+	}
+	return seam.Queue{}, false
 }
 
-func (m *memo) get(s *session, name string, maxAge time.Duration) (description, error) {
-	if q, declared := s.client.declared.queue(name); declared {
-		return description{Queue: q}, nil
+const forever time.Duration = math.MaxInt64
+
+// queueInfoCache keeps what was discovered about one queue.
+type queueInfoCache struct {
+	once sync.Once
+	lock semaphore
+	info queueInfo
+	at   time.Time
+}
+
+func (c *queueInfoCache) get(ctx context.Context, s *session, name string, maxAge time.Duration) (queueInfo, error) {
+	if q, known := s.client.knownQueue(name); known {
+		return queueInfo{Queue: q}, nil
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.at.IsZero() || time.Since(m.at) > maxAge {
-		q, err := s.discover(s.ctx, name)
+	c.once.Do(func() { c.lock = make(semaphore, 1) })
+	if err := c.lock.acquire(ctx); err != nil {
+		return queueInfo{}, err
+	}
+	defer c.lock.release()
+	if c.at.IsZero() || time.Since(c.at) > maxAge {
+		q, err := s.discover(ctx, name)
 		if err != nil {
 			return q, err
 		}
-		m.queue, m.at = q, time.Now()
+		c.info, c.at = q, time.Now()
 	}
-	return m.queue, nil
+	return c.info, nil
 }
 
-// mostArguments is more than the number that RabbitMQ compares.
-const mostArguments = 32
+// maxArguments is more than the number that RabbitMQ compares.
+const maxArguments = 32
 
 var currentValue = regexp.MustCompile(`(?s) but current is (?:the value '(.*)' of type '(\w+)'|'(.*)')$`)
 
 // discover finds out how a queue that this bus did not declare was declared.
 // AMQP has no way to ask, but a declaration that differs is told one of the
-// differences.
-func (s *session) discover(ctx context.Context, name string) (q description, _ error) {
-	if _, err := s.inspect(ctx, name); err != nil {
+// differences. So it declares the queue, and corrects itself until that succeeds.
+func (s *session) discover(ctx context.Context, name string) (q queueInfo, _ error) {
+	if err := s.find(ctx, target{queue: name}); err != nil && exception(err).Code != amqp.AccessRefused {
 		return q, err
 	}
-	durable, autoDelete, args := true, false, map[string]any{}
-	for range mostArguments {
-		err := s.do(ctx, func(ch *amqp.Channel) error {
+	durable, autoDelete, args := true, false, map[string]any{argQueueType: "classic"}
+	for range maxArguments {
+		err := s.withChannel(ctx, func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclare(name, durable, autoDelete, false, false, args)
 			return err
 		})
-		if q.partial = err != nil; q.partial && !exception(err).Recover {
+		q.partial = err != nil
+		if q.partial && !isChannelException(err) {
 			return q, err
 		}
-		arg := inequivalence.FindStringSubmatch(exception(err).Reason)
-		if arg == nil {
-			break
-		}
-		value := currentValue.FindStringSubmatch(arg[2])
+		arg, detail := parseInequivalence(exception(err).Reason)
+		value := currentValue.FindStringSubmatch(detail)
 		if value == nil {
-			if strings.HasPrefix(arg[1], "x-dead-letter-") && args["x-dead-letter-exchange"] == nil {
-				args["x-dead-letter-exchange"] = "" // there is one, by a name too long to be told
+			if strings.HasPrefix(arg, "x-dead-letter-") && args["x-dead-letter-exchange"] == nil {
+				args["x-dead-letter-exchange"] = "" // there is one, but the text was cut before its name
 			}
 			break
 		}
-		switch text := value[1] + value[3]; arg[1] {
+		switch arg {
 		case "durable":
 			durable = !durable
 		case "auto_delete":
 			autoDelete = !autoDelete
 		default:
-			args[arg[1]] = parseArgument(text, value[2])
+			args[arg] = parseArgument(value[1]+value[3], value[2])
 		}
 	}
 	q.Queue, _ = amqpmap.Queue(name, durable, autoDelete, args) // it has the rules even if it dislikes an argument
@@ -93,7 +109,7 @@ func parseArgument(text, kind string) any {
 	if n, err := strconv.ParseInt(text, 10, 64); err == nil && kind != "longstr" {
 		return n
 	}
-	if kind == "bool" {
+	if kind == "bool" || kind == "" && (text == "true" || text == "false") {
 		return text == "true"
 	}
 	return text

@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -11,77 +12,22 @@ import (
 	"github.com/warren/warren/internal/seam"
 )
 
-// getter is the channel for one queue's Gets. Were it shared, a Get from a
-// missing queue would close it, and give back what others have not settled.
-type getter struct {
-	*amqp.Channel
-	session *session
-	queue   string
-	asking  sync.Mutex // a channel takes one request at a time
-	known   memo
-}
-
-func openGetter(s *session, queue string) (*getter, error) {
-	ch, err := s.in.Channel()
-	return &getter{Channel: ch, session: s, queue: queue}, err
-}
-
-// get returns a lease that has no source yet, or ErrEmpty.
-func (g *getter) get(ctx context.Context) (*lease, error) {
-	return detached(ctx, g.session, func() (*lease, error) {
-		g.asking.Lock()
-		defer g.asking.Unlock()
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		d, found, err := g.Get(g.queue, false)
-		if err != nil {
-			return nil, err
-		}
-		if !found {
-			return nil, warren.ErrEmpty
-		}
-		l := &lease{session: g.session, queue: g.queue, tag: d.DeliveryTag}
-		l.read(&d)
-		return l, nil
-	}, func(l *lease) { _ = tell(g.Channel, l.tag, requeue) })
-}
-
-func tell(ch *amqp.Channel, tag uint64, a answer) error {
-	if a == ack {
-		return ch.Ack(tag, false)
-	}
-	return ch.Reject(tag, a == requeue)
-}
-
-// loan is a lease's hold on its getter.
-type loan struct {
-	*getter
-	slot *slot[*getter]
-}
-
-func (l loan) answer(tag uint64, a answer) error {
-	defer l.session.getters.putBack(l.slot)
-	return tell(l.Channel, tag, a)
-}
-
-// describe soon asks again, since nothing tells a getter that its queue was replaced.
-func (l loan) describe() (description, error) { return l.known.get(l.session, l.queue, time.Second) }
-
 // Get implements [seam.Transport].
 func (c *client) Get(ctx context.Context, queue string) (seam.Lease, error) {
-	var l *lease
-	err := c.onQueue(ctx, queue, func(s *session) error {
+	var d *delivery
+	err := c.withQueue(ctx, queue, func(s *session) error {
 		for {
-			held, err := s.getters.take(ctx, s, queue, openGetter)
+			entry, err := s.getChannels.acquire(ctx, s, queue, openGetChannel)
 			if err != nil {
 				return err
 			}
-			if l, err = held.channel.get(ctx); err != nil {
-				s.getters.putBack(held)
+			d, err = entry.channel.get(ctx)
+			if err != nil {
+				s.getChannels.release(entry)
 				return err
 			}
-			if l.source = (loan{held.channel, held}); !l.intercept() {
+			d.source = getSource{entry.channel, entry}
+			if !d.intercept() {
 				return nil
 			}
 		}
@@ -89,5 +35,79 @@ func (c *client) Get(ctx context.Context, queue string) (seam.Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l, nil
+	return d, nil
+}
+
+// getChannel is the channel for one queue's Gets. If queues shared it, a Get from
+// a missing queue would close it, and requeue what others have not settled.
+type getChannel struct {
+	*amqp.Channel
+	session *session
+	queue   string
+	info    queueInfoCache
+	mu      sync.Mutex // a channel takes one request at a time
+
+	settlements atomic.Int64 // since the last get
+}
+
+func openGetChannel(s *session, queue string) (*getChannel, error) {
+	ch, err := s.consuming.Channel()
+	return &getChannel{Channel: ch, session: s, queue: queue}, err
+}
+
+// get returns the next delivery, or ErrEmpty.
+func (g *getChannel) get(ctx context.Context) (*delivery, error) {
+	return cancellable(ctx, g.session, func() (*delivery, error) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		g.settlements.Store(0)
+		raw, found, err := g.Get(g.queue, false)
+		if err != nil {
+			return nil, err
+		}
+		if !found {
+			return nil, warren.ErrEmpty
+		}
+		d := &delivery{session: g.session, source: g, queue: g.queue, tag: raw.DeliveryTag}
+		d.read(&raw)
+		return d, nil
+	}, func(d *delivery) { _ = g.settle(d.tag, requeue) })
+}
+
+func (g *getChannel) settle(tag uint64, s settlement) error {
+	g.settlements.Add(1)
+	return asInterruption(s.send(g.Channel, tag))
+}
+
+// Close first has the queue take every settlement: see quorumCommandLimit.
+func (g *getChannel) Close() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.settlements.Load() >= quorumCommandLimit {
+		for range 2 {
+			_, _, _ = g.Get(g.queue, false)
+		}
+	}
+	return g.Channel.Close()
+}
+
+// queueInfo soon asks again, since nothing tells this channel that its queue was replaced.
+func (g *getChannel) queueInfo() (queueInfo, error) {
+	return g.info.get(g.session.ctx, g.session, g.queue, time.Second)
+}
+
+func (*getChannel) republished() {}
+
+// getSource keeps a getChannel in the cache until its delivery is settled.
+type getSource struct {
+	*getChannel
+	entry *cacheEntry[*getChannel]
+}
+
+func (g getSource) settle(tag uint64, s settlement) error {
+	defer g.session.getChannels.release(g.entry)
+	return g.getChannel.settle(tag, s)
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -56,7 +58,11 @@ func TestAPlainProducersMessageRetriesAndDies(t *testing.T) {
 	d := plainGet(r, ch, dead)
 	assert.Subset(t, d.Headers, headers)
 	assert.Equal(t, q, d.Headers["x-first-death-queue"])
-	deaths, _ := d.Headers["x-death"].([]any)
+	history := "x-death"
+	if isVersion3(t) {
+		history = "x-warren-bus-deaths"
+	}
+	deaths, _ := d.Headers[history].([]any)
 	require.Len(t, deaths, 1)
 	assert.Subset(t, deaths[0], amqp.Table{"queue": q, "reason": "delivery_limit", "count": int64(1), "x-warren-error": "order 7, attempt 2"})
 }
@@ -85,6 +91,9 @@ func TestQueuesAreDeclaredToDropNothing(t *testing.T) {
 	dead := warren.Route{Exchange: "amq.fanout"}
 	quorum := func(more amqp.Table) amqp.Table {
 		more["x-queue-type"], more["x-delivery-limit"] = "quorum", -1
+		if isVersion3(t) {
+			more["x-delivery-limit"] = math.MaxInt32
+		}
 		return more
 	}
 	for i, c := range []struct {
@@ -165,5 +174,151 @@ func TestWhatARedrivePassesOverIsBackWhenItReturns(t *testing.T) {
 		state, err := ch.QueueDeclarePassive(q, true, false, false, false, nil)
 		require.NoError(t, err)
 		require.Equal(t, 3, state.Messages)
+	}
+}
+
+func TestAMessageThatTheFirstReleaseRoutedEarlyStillWaits(t *testing.T) {
+	r, ch := newRig(t)
+	q, due := r.Queue("q"), time.Now().Add(3*bustest.Moment)
+	headers := amqp.Table{"x-warren-bus-early": true, "x-warren-bus-due": due.UnixNano()}
+	require.NoError(t, ch.Publish("", q, false, false, amqp.Publishing{Body: []byte(`"m"`), Headers: headers}))
+	assert.Equal(t, "m", r.Receive(q).Body)
+	assert.False(t, time.Now().Before(due))
+}
+
+func TestRedeliveryCountsAreNotAttemptsOrHeaders(t *testing.T) {
+	r, ch := newRig(t)
+	q := r.Queue("q")
+	require.NoError(t, ch.Publish("", q, false, false, amqp.Publishing{Body: []byte(`"m"`), Headers: amqp.Table{"x-acquired-count": 3}}))
+	for range 3 {
+		var d amqp.Delivery
+		require.Eventually(t, func() (found bool) {
+			d, found, _ = ch.Get(q, false)
+			return found
+		}, bustest.Patience, time.Millisecond)
+		require.NoError(t, d.Reject(true))
+	}
+	m := r.Receive(q)
+	assert.Equal(t, 1, m.Attempt())
+	assert.Empty(t, m.Properties().Headers)
+}
+
+// foreignQueue declares a quorum queue as another program would.
+func foreignQueue(r *bustest.Rig, ch *amqp.Channel, args amqp.Table) string {
+	name := r.Name("foreign")
+	args["x-queue-type"] = "quorum"
+	_, err := ch.QueueDeclare(name, true, false, false, false, args)
+	require.NoError(r, err)
+	r.Cleanup(func() { _, _ = ch.QueueDelete(name, false, false, false) })
+	return name
+}
+
+func TestRedrivesDoNotUseUpADeliveryLimit(t *testing.T) {
+	r, ch := newRig(t)
+	q := foreignQueue(r, ch, amqp.Table{"x-delivery-limit": 20})
+	for i := range 25 {
+		if i < 3 {
+			r.Send("", q, strconv.Itoa(i))
+		}
+		_, err := r.Bus.Redrive(r.Ctx, q, "no such ID")
+		require.NoError(t, err)
+	}
+	assert.Equal(t, []string{"0", "1", "2"}, []string{r.Receive(q).Body, r.Receive(q).Body, r.Receive(q).Body})
+	r.Empty(q)
+}
+
+func TestStopsDoNotUseUpADeliveryLimit(t *testing.T) {
+	r, ch := newRig(t)
+	q := foreignQueue(r, ch, amqp.Table{"x-delivery-limit": 20, "x-single-active-consumer": true})
+	const n = 25
+	for i := range n {
+		r.Send("", q, strconv.Itoa(i))
+	}
+	// Each loop takes one message, and gives back the rest that it prefetched.
+	bodies := map[string]bool{}
+	for range n {
+		for d, err := range warren.Deliveries[string](r.Ctx, r.Bus, q) {
+			require.NoError(t, err)
+			require.NoError(t, d.Ack())
+			bodies[d.Body] = true
+			time.Sleep(10 * time.Millisecond)
+			break
+		}
+	}
+	assert.Len(t, bodies, n)
+}
+
+func TestASingleActiveConsumerGetsEachMessageOnce(t *testing.T) {
+	const n = 700 // more than a loop's first prefetch
+	r, ch := newRig(t)
+	q := foreignQueue(r, ch, amqp.Table{"x-single-active-consumer": true})
+	fill := func() {
+		for i := range n {
+			require.NoError(t, ch.Publish("", q, false, false, amqp.Publishing{Body: []byte(strconv.Quote(strconv.Itoa(i)))}))
+		}
+	}
+	fill()
+	var batch []warren.Delivery[string]
+	for d, err := range warren.Deliveries[string](r.Ctx, r.Bus, q) {
+		require.NoError(t, err)
+		require.Equal(t, strconv.Itoa(len(batch)), d.Body)
+		batch = append(batch, d)
+		if len(batch) == 1 {
+			standby, c := r.Consume(q, nil)
+			time.Sleep(bustest.Moment)
+			require.NoError(t, c.Stop(r.Ctx))
+			require.Empty(t, standby)
+		}
+		if len(batch) == n {
+			for _, d := range batch {
+				require.NoError(t, d.Ack())
+			}
+			break
+		}
+	}
+	require.Len(t, batch, n)
+
+	fill()
+	seen, _ := r.Consume(q, nil)
+	for i := range n {
+		require.Equal(t, strconv.Itoa(i), bustest.Await(r, seen).Body)
+	}
+	_, err := warren.Get[string](r.Ctx, r.Bus, q)
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
+}
+
+func TestABurstOfAcksIsNotLostWithItsChannel(t *testing.T) {
+	const n = 200
+	r, ch := newRig(t)
+	q := r.Queue("q")
+	ackAll := func(batch []warren.Delivery[string]) {
+		for _, d := range slices.Backward(batch) { // so that one ack cannot stand for many
+			require.NoError(t, d.Ack())
+		}
+	}
+	for _, loop := range []bool{false, true} {
+		for range n + 1 {
+			require.NoError(t, ch.Publish("", q, false, false, amqp.Publishing{Body: []byte(`"m"`)}))
+		}
+		var batch []warren.Delivery[string]
+		if loop {
+			for d, err := range warren.Deliveries[string](r.Ctx, r.Bus, q) {
+				require.NoError(t, err)
+				batch = append(batch, d)
+				if len(batch) > n {
+					ackAll(batch)
+					break
+				}
+			}
+		} else {
+			for range n + 1 {
+				batch = append(batch, r.Take(q))
+			}
+			ackAll(batch)
+		}
+		require.NoError(t, r.Bus.Close())
+		time.Sleep(3 * bustest.Moment) // for RabbitMQ to requeue what it thinks unsettled
+		r.Bus = r.Another()
+		r.Empty(q)
 	}
 }

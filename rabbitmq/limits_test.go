@@ -60,6 +60,35 @@ func TestUnsupportedPublishesSendNothing(t *testing.T) {
 	r.Empty(q)
 }
 
+func TestADelayCannotBeMandatoryThroughANamedExchange(t *testing.T) {
+	r, _ := newRig(t)
+	q := r.Queue("q")
+	x, later := r.Exchange(warren.Fanout, "", q), warren.Delay(time.Millisecond)
+	assert.ErrorIs(t, warren.Publish(r.Ctx, r.Bus, x, "", "", warren.Delay(time.Hour), warren.Mandatory()), errors.ErrUnsupported)
+	_, err := warren.Call[string](r.Ctx, r.Bus, x, "", "", warren.Delay(time.Second))
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
+	r.Send("", q, "by name", later, warren.Mandatory())
+	assert.Equal(t, "by name", r.Receive(q).Body)
+	r.Empty(q)
+}
+
+func TestAFullQueueOfAnotherProgramHoldsUpNoOtherWait(t *testing.T) {
+	r, _ := newRig(t)
+	full, q := r.Name("full"), r.Queue("q")
+	r.Declare(warren.Queue{Name: full, MaxLength: 1, MaxPriority: 1})
+	r.Bus = r.Another()
+	for range 100 {
+		r.Send("", full, "", warren.Delay(510*time.Millisecond))
+	}
+	time.Sleep(time.Second)
+	for wait := range 20 {
+		r.Send("", q, "through", warren.Delay(time.Duration(20+wait)*time.Millisecond))
+	}
+	for range 20 {
+		r.Receive(q)
+	}
+}
+
 func TestTheLargestHeadersSurviveARetryAndADeath(t *testing.T) {
 	r, _ := newRig(t)
 	q, dead := r.Mortal(warren.Queue{})

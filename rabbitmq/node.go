@@ -26,6 +26,8 @@ type node struct {
 	timeout time.Duration
 }
 
+func (n node) String() string { return n.address }
+
 func parseNodes(urls []string) ([]node, error) {
 	if len(urls) == 0 {
 		return nil, errorf("%w Config.URLs: it is empty; give one such as amqp://localhost:5672/", warren.ErrInvalid)
@@ -54,33 +56,33 @@ func hasWholeAuthority(url string) bool {
 	return found && (end < 0 || !strings.Contains(rest[end:], "@"))
 }
 
-// link is an AMQP connection and the socket beneath it.
-type link struct {
+// connection is an AMQP connection and the socket beneath it.
+type connection struct {
 	*amqp.Connection
 	socket *socket
 }
 
 // dial names the connection for its role, which RabbitMQ's management UI shows.
-func (n node) dial(ctx context.Context, role string) (l link, err error) {
+func (n node) dial(ctx context.Context, role string) (c connection, err error) {
 	ctx, cancel := context.WithTimeout(ctx, n.timeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", n.address)
 	if err != nil {
-		return l, err
+		return c, err
 	}
-	l.socket = newSocket(conn)
-	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	c.socket = newSocket(conn)
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	properties := amqp.NewConnectionProperties()
 	properties.SetClientConnectionName(filepath.Base(os.Args[0]) + " (warren, " + role + ")")
-	l.Connection, err = amqp.DialConfig(n.url, amqp.Config{
+	c.Connection, err = amqp.DialConfig(n.url, amqp.Config{
 		Properties: properties,
-		Dial:       func(string, string) (net.Conn, error) { return l.socket, nil },
+		Dial:       func(string, string) (net.Conn, error) { return c.socket, nil },
 	})
-	if !keep() {
+	if !stop() {
 		err = errors.Join(errors.New("no AMQP handshake"), ctx.Err())
 	}
 	if err != nil {
-		_ = l.socket.Close()
+		_ = c.socket.Close()
 	}
-	return l, err
+	return c, err
 }

@@ -1,6 +1,6 @@
-// Package rabbitmq runs warren's typed API on a RabbitMQ 4 node or cluster, with
-// no plugins. A program swaps warren.New for [Dial] and keeps its handlers and
-// its topology.
+// Package rabbitmq runs warren's typed API on RabbitMQ 3.13 or later, with no
+// plugins. A program swaps warren.New for [Dial] and keeps its handlers and its
+// topology, unless it uses Group, Replace, KeepFirst or a Broker's own methods.
 //
 // Publishes are persistent and confirmed, queues are quorum queues where their
 // fields allow, and delays and retries wait inside RabbitMQ. Delivery is at
@@ -30,7 +30,8 @@ type Config struct {
 }
 
 // Dial connects to the first of c.URLs that lets it in, and fails if none does.
-// As with net.Dial, ctx bounds only that.
+// As with net.Dial, ctx bounds only that. A server other than RabbitMQ 3.13 or
+// later is [errors.ErrUnsupported].
 func Dial(ctx context.Context, c Config) (*Bus, error) {
 	nodes, err := parseNodes(c.URLs)
 	if err != nil {

@@ -3,6 +3,7 @@ package rabbitmq_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"strconv"
 	"strings"
 	"sync"
@@ -37,7 +38,8 @@ func TestNothingConfirmedIsLostAcrossCuts(t *testing.T) {
 		mu.Lock()
 		defer mu.Unlock()
 		if !handled[m.Body] {
-			if handled[m.Body] = true; len(handled) == n {
+			handled[m.Body] = true
+			if len(handled) == n {
 				close(all)
 			} else if len(handled)%150 == 0 {
 				network.cut()
@@ -264,7 +266,7 @@ func TestLongWaitsAddUp(t *testing.T) {
 	assert.Equal(t, "m", r.Receive(q).Body)
 }
 
-func TestTheLadderIsRebuilt(t *testing.T) {
+func TestDeletedDelayExchangesAreDeclaredAgain(t *testing.T) {
 	r, node := newFaultyRig(t)
 	q := r.Queue("q")
 	r.Send("", q, "first", warren.Delay(bustest.Moment))
@@ -291,4 +293,98 @@ func TestCloseEndsAConsumerWhoseChannelHasGone(t *testing.T) {
 		require.NoError(t, bus.Close())
 		bustest.Await(r, c.Done())
 	}
+}
+
+func TestShutdownWaitsForASubscriberToReconnect(t *testing.T) {
+	r, network, _ := newRelayedRig(t)
+	x, release := r.Exchange(warren.Fanout, ""), make(chan struct{})
+	var mu sync.Mutex
+	handled := map[string]bool{}
+	r.Subscribe(x, func(_ context.Context, m warren.Message[string]) error {
+		<-release
+		mu.Lock()
+		defer mu.Unlock()
+		handled[m.Body] = true
+		return nil
+	})
+	for i := range 5 {
+		r.Send(x, "", strconv.Itoa(i))
+	}
+	network.setDown(true)
+	close(release)
+	time.AfterFunc(bustest.Moment, func() { network.setDown(false) })
+	require.NoError(t, r.Bus.Shutdown(r.Ctx))
+	assert.Len(t, handled, 5)
+}
+
+func TestOtherProgramsCannotKeepAShutdownGoing(t *testing.T) {
+	r, _ := newRig(t)
+	x, onward, other := r.Exchange(warren.Fanout, ""), r.Exchange(warren.Direct, ""), r.Another()
+	var forwarded, arrived atomic.Int32
+	r.Subscribe(onward, func(context.Context, warren.Message[string]) error {
+		arrived.Add(1)
+		return nil
+	})
+	r.Subscribe(x, func(ctx context.Context, _ warren.Message[string]) error {
+		// Each event brings another, while the subscriber is bound for its own publish.
+		forwarded.Add(1)
+		return errors.Join(warren.Publish(ctx, r.Bus, onward, "", ""), warren.Publish(r.Ctx, other, x, "", ""))
+	})
+	r.Send(x, "", "")
+	require.Eventually(t, func() bool { return arrived.Load() > 0 }, bustest.Patience, time.Millisecond)
+	require.NoError(t, r.Bus.Shutdown(r.Ctx))
+	assert.Equal(t, forwarded.Load(), arrived.Load())
+}
+
+func TestASubscriberSaysWhenItsQueueWentWhileItWasAway(t *testing.T) {
+	t.Parallel()
+	node, logged := warrentest.New(t), make(lines, 100)
+	r := bustest.NewRig(t, opener(node.URL()))
+	r.Bus = r.Another(warren.WithLogger(slog.New(slog.NewTextHandler(logged, nil))))
+	r.Subscribe("amq.fanout", func(context.Context, warren.Message[string]) error { return nil })
+	up := node.Down()
+	node.Advance(2 * time.Minute)
+	up()
+	logged.await(r, "missed events")
+}
+
+func TestALoggerMayUseTheBus(t *testing.T) {
+	uses := map[string]func(*bustest.Rig, warren.Bus) error{
+		"Close":    func(_ *bustest.Rig, bus warren.Bus) error { return bus.Close() },
+		"Shutdown": func(r *bustest.Rig, bus warren.Bus) error { return bus.Shutdown(r.Ctx) },
+		"Publish":  func(r *bustest.Rig, bus warren.Bus) error { return warren.Publish(r.Ctx, bus, "amq.direct", "", "") },
+	}
+	for name, use := range uses {
+		for _, line := range []string{"lost the connection", "reconnected"} {
+			t.Run(name+" on "+line, func(t *testing.T) {
+				r, node := newFaultyRig(t)
+				dialled, result := make(chan warren.Bus, 1), make(chan error, 1)
+				r.Bus = r.Another(bustest.OnLog(func(text string) {
+					if strings.Contains(text, line) && len(dialled) > 0 {
+						result <- use(r, <-dialled)
+					}
+				}))
+				dialled <- r.Bus
+				r.Subscribe("amq.fanout", func(context.Context, warren.Message[string]) error { return nil })
+				node.DropConnections()
+				assert.NoError(t, bustest.Await(r, result))
+			})
+		}
+	}
+}
+
+func TestAHandlerThatShutdownInterruptsUsesNoAttempt(t *testing.T) {
+	r, _ := newRig(t)
+	q := r.Queue("q")
+	seen, c := r.Consume(q, func(ctx context.Context, _ warren.Message[string]) error {
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	r.Send("", q, "m")
+	bustest.Await(r, seen)
+	require.ErrorIs(t, r.Bus.Shutdown(briefly(r)), context.DeadlineExceeded)
+	bustest.Await(r, c.Done())
+	r.Bus = r.Another()
+	assert.Equal(t, 1, r.Receive(q).Attempt())
+	r.Empty(q)
 }

@@ -5,104 +5,176 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/warren/warren"
 )
 
 // Redrive implements [seam.Remote]. AMQP cannot pick messages out of a queue, so
-// it takes each of those that are there at the start, and holds the ones that
-// stay until closing its channel puts them back in their places.
+// it gets each of those that are there at the start. It holds the ones that stay,
+// until closing its channel puts them back in their places.
 func (c *client) Redrive(ctx context.Context, queue string, ids ...string) (int, error) {
 	r := redrive{queue: queue, wanted: make(map[string]bool, len(ids))}
 	for _, id := range ids {
 		r.wanted[id] = true
 	}
-	err := c.onQueue(ctx, queue, func(s *session) error { return r.run(ctx, s) })
-	if err == nil && r.refusal != nil {
-		err = fmt.Errorf("%w; %d of the dead letters stay in %q", r.refusal, r.stayed, queue)
+	err := c.withQueue(ctx, queue, func(s *session) error { return r.run(ctx, s) })
+	if err == nil && r.firstRefusal != nil {
+		err = fmt.Errorf("%w; %d of the dead letters stay in %q", r.firstRefusal, r.refused, queue)
 	}
 	return r.moved, err
 }
 
 type redrive struct {
-	queue         string
-	wanted        map[string]bool // empty: all
-	moved, stayed int
-	refusal       error // the first
+	queue  string
+	wanted map[string]bool // empty: all
+	moved  int
+
+	// These start again with each session.
+	targets      map[string]*redriveTarget
+	refused      int
+	firstRefusal error
+}
+
+// redriveTarget is a queue that dead letters go back to.
+type redriveTarget struct {
+	info queueInfoCache
+	room int
+	// refusal stands for the rest of the redrive, or later letters would overtake
+	// the refused one as soon as the queue had room.
+	refusal error
 }
 
 func (r *redrive) run(ctx context.Context, s *session) error {
-	r.stayed, r.refusal = 0, nil
-	state, err := s.inspect(ctx, r.queue)
+	r.targets, r.refused, r.firstRefusal = make(map[string]*redriveTarget), 0, nil
+	ready, err := s.countReady(ctx, r.queue)
 	if err != nil {
 		return err
 	}
-	discard := func(g *getter) { _ = g.Close() }
-	g, err := detached(ctx, s, func() (*getter, error) { return openGetter(s, r.queue) }, discard)
+	discard := func(g *getChannel) { _ = g.Close() }
+	g, err := cancellable(ctx, s, func() (*getChannel, error) { return openGetChannel(s, r.queue) }, discard)
 	if err != nil {
 		return err
 	}
-	taken, movedBefore := 0, r.moved
-	defer func() { g.giveBack(ctx, taken-(r.moved-movedBefore)) }()
-	for range state.Messages {
-		l, err := g.get(ctx)
+	held, renewing := 0, false
+	defer func() { g.closeAndAwaitRequeue(ctx, held) }()
+	for range ready {
+		d, err := g.get(ctx)
 		if err == warren.ErrEmpty {
 			break
 		}
-		if taken++; err == nil && len(l.details.Deaths) > 0 && (len(r.wanted) == 0 || r.wanted[l.envelope.ID]) {
-			err = r.move(ctx, g, l)
-		}
 		if err != nil {
 			return err
+		}
+		held++
+		moved, err := r.move(ctx, d)
+		if err != nil {
+			return err
+		}
+		// Once one message that stays goes to the back, the rest follow it, in order.
+		renewing = renewing || !moved && d.nearsDeliveryLimit()
+		if moved || renewing && d.renew(ctx) {
+			held--
+			if err := g.settle(d.tag, ack); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// giveBack closes the channel, and waits for the messages that it held to be
-// ready. RabbitMQ answers the close before they are, and the next call would miss
-// them. Others may take them first, so the wait has an end.
-func (g *getter) giveBack(ctx context.Context, held int) {
-	const longest = time.Second
+// move copies d to the queue that it died in, if it is wanted and that queue takes it.
+func (r *redrive) move(ctx context.Context, d *delivery) (moved bool, _ error) {
+	if len(d.details.Deaths) == 0 || len(r.wanted) > 0 && !r.wanted[d.envelope.ID] {
+		return false, nil
+	}
+	queue := d.details.Deaths[0].Queue
+	t := r.targets[queue]
+	if t == nil {
+		t = new(redriveTarget)
+		r.targets[queue] = t
+	}
+	err := t.refusal
+	if err == nil {
+		err = t.send(ctx, d)
+	}
+	switch {
+	case err == nil:
+		r.moved++
+		return true, nil
+	case isMissingOrFull(err):
+		t.refusal = err
+	case !errors.Is(translate(err), warren.ErrTooLarge):
+		return false, err
+	}
+	if err == errReturned {
+		err = warren.ErrNotFound
+	}
+	r.refused++
+	r.firstRefusal = cmp.Or(r.firstRefusal, queueError(queue, err))
+	return false, nil
+}
+
+func (t *redriveTarget) send(ctx context.Context, d *delivery) error {
+	death, env := d.details.Deaths[0], d.envelope
+	if !canExist(death.Queue) {
+		return errReturned
+	}
+	if err := t.reserve(ctx, d.session, death.Queue); err != nil {
+		return err
+	}
+	env.Exchange, env.Key = death.Exchange, death.Key
+	m, err := d.copyWith(&env)
+	if err != nil {
+		return err
+	}
+	m.to = target{queue: death.Queue}
+	return d.session.sendByRouter(ctx, m, time.Time{})
+}
+
+// reserve takes room for one message below the queue's MaxLength. RabbitMQ would
+// not refuse it for a queue that evicts, but push another message out.
+func (t *redriveTarget) reserve(ctx context.Context, s *session, queue string) error {
+	if t.room <= 0 {
+		q, err := t.info.get(ctx, s, queue, forever)
+		if err != nil {
+			return err
+		}
+		ready, err := s.countReady(ctx, queue)
+		if err != nil {
+			return err
+		}
+		t.room = math.MaxInt
+		if limit := q.Rules.MaxLength; limit.Set {
+			t.room = int(min(limit.Value, math.MaxInt32)) - ready
+		}
+	}
+	if t.room <= 0 {
+		return warren.ErrFull
+	}
+	t.room--
+	return nil
+}
+
+// closeAndAwaitRequeue closes the channel, and waits for the messages that it held
+// to be ready. RabbitMQ answers the close before they are, and the next call would
+// miss them. Others may take them first, so the wait has an end.
+func (g *getChannel) closeAndAwaitRequeue(ctx context.Context, held int) {
+	const patience = time.Second
 	s, closed := g.session, make(chan struct{})
-	before, err := s.inspect(ctx, g.queue)
+	before, err := s.countReady(ctx, g.queue)
 	s.client.spawn(func() {
 		defer close(closed)
-		g.asking.Lock()
-		defer g.asking.Unlock()
 		_ = g.Close()
 	})
 	if s.await(ctx, closed) != nil || err != nil || held == 0 {
 		return
 	}
-	for giveUp := time.Now().Add(longest); time.Now().Before(giveUp); {
-		if now, err := s.inspect(ctx, g.queue); err != nil || now.Messages >= before.Messages+held || sleep(ctx, pollEvery) != nil {
+	for giveUp := time.Now().Add(patience); time.Now().Before(giveUp); {
+		ready, err := s.countReady(ctx, g.queue)
+		if err != nil || ready >= before+held || sleep(ctx, pollInterval) != nil {
 			return
 		}
 	}
-}
-
-func (r *redrive) move(ctx context.Context, g *getter, l *lease) error {
-	s, death, env := g.session, l.details.Deaths[0], l.envelope
-	env.Exchange, env.Key = death.Exchange, death.Key
-	m, err := l.successor(&env)
-	if !canExist(death.Queue) {
-		err = errReturned
-	}
-	if err == nil {
-		err = s.ladder.send(ctx, m, target{queue: death.Queue}, time.Time{}, func(m *outgoing) error { return s.send(ctx, m) })
-	}
-	switch {
-	case err == nil:
-		r.moved++
-		return wireError(tell(g.Channel, l.tag, ack))
-	case err == errReturned:
-		err = warren.ErrNotFound
-	case err != errRefused && !isMissing(err) && !errors.Is(err, warren.ErrTooLarge):
-		return err
-	}
-	r.stayed++
-	r.refusal = cmp.Or(r.refusal, queueError(death.Queue, err))
-	return nil
 }

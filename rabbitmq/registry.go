@@ -14,24 +14,25 @@ import (
 type registry struct {
 	mu         sync.Mutex
 	exchanges  map[string]seam.Exchange
-	queues     map[string]seam.Queue // as onRabbitMQ made them
+	queues     map[string]seam.Queue // as withSafeDefaults made them
 	bindings   map[string]seam.Binding
-	from, into ends
+	from, into bindingIndex
 	refusing   map[target]bool // worked out on demand, after each change
 }
 
-// ends has the IDs of the bindings that have one end at each target.
-type ends map[target]map[string]struct{}
+// bindingIndex has the IDs of the bindings that have one end at each target.
+type bindingIndex map[target]map[string]struct{}
 
-func (e ends) add(at target, id string) {
+func (e bindingIndex) add(at target, id string) {
 	if e[at] == nil {
 		e[at] = map[string]struct{}{}
 	}
 	e[at][id] = struct{}{}
 }
 
-func (e ends) remove(at target, id string) {
-	if delete(e[at], id); len(e[at]) == 0 {
+func (e bindingIndex) remove(at target, id string) {
+	delete(e[at], id)
+	if len(e[at]) == 0 {
 		delete(e, at)
 	}
 }
@@ -44,9 +45,10 @@ func bindingID(b seam.Binding) string {
 func (r *registry) add(t seam.Topology) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.refusing = nil; r.queues == nil {
+	r.refusing = nil
+	if r.queues == nil {
 		r.exchanges, r.queues, r.bindings = map[string]seam.Exchange{}, map[string]seam.Queue{}, map[string]seam.Binding{}
-		r.from, r.into = ends{}, ends{}
+		r.from, r.into = bindingIndex{}, bindingIndex{}
 	}
 	for _, x := range t.Exchanges {
 		r.exchanges[x.Name] = x
@@ -130,22 +132,18 @@ func (r *registry) isInternal(exchange string) bool {
 	return r.exchanges[exchange].Internal
 }
 
-// mayRefuse reports whether to is known to lead to a queue that refuses messages
-// when it is full.
-func (r *registry) mayRefuse(to target) bool {
+// leadsToRefusal reports whether exchange is known to route to a queue that
+// refuses messages when it is full.
+func (r *registry) leadsToRefusal(exchange string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if to.queue != "" {
-		return refuses(r.queues[to.queue])
-	}
 	if r.refusing == nil {
 		r.findRefusing()
 	}
-	return r.refusing[to]
+	return r.refusing[target{exchange: exchange}]
 }
 
-func refuses(q seam.Queue) bool { return isBounded(q.Rules) && q.Rules.Overflow == seam.Refuse }
-
+// findRefusing follows bindings and alternates backwards from each such queue.
 func (r *registry) findRefusing() {
 	alternateOf := map[target][]string{}
 	for _, x := range r.exchanges {
@@ -166,7 +164,7 @@ func (r *registry) findRefusing() {
 		}
 	}
 	for _, q := range r.queues {
-		if refuses(q) {
+		if refusesWhenFull(q) {
 			mark(target{queue: q.Name})
 		}
 	}

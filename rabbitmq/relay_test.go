@@ -2,10 +2,12 @@ package rabbitmq_test
 
 import (
 	"crypto/tls"
+	"encoding/binary"
 	"io"
 	"log/slog"
 	"net"
 	"net/url"
+	"strings"
 	"sync"
 	"testing"
 
@@ -25,6 +27,7 @@ type relay struct {
 	mu    sync.Mutex
 	conns []net.Conn
 	down  bool
+	edit  *strings.Replacer // for the node's first frame
 }
 
 // newRelay ends TLS if it is given a config.
@@ -34,7 +37,8 @@ func newRelay(t *testing.T, node string, config *tls.Config) *relay {
 	u, err := url.Parse(node)
 	require.NoError(t, err)
 	upstream := u.Host
-	if u.Host = listener.Addr().String(); config != nil {
+	u.Host = listener.Addr().String()
+	if config != nil {
 		listener, u.Scheme = tls.NewListener(listener, config), "amqps"
 	}
 	r := &relay{url: u.String()}
@@ -51,7 +55,10 @@ func newRelay(t *testing.T, node string, config *tls.Config) *relay {
 			}
 			r.add(client, server)
 			wg.Go(func() { r.copy(server, client) })
-			wg.Go(func() { r.copy(client, server) })
+			wg.Go(func() {
+				r.greet(client, server)
+				r.copy(client, server)
+			})
 		}
 	})
 	t.Cleanup(func() {
@@ -65,8 +72,34 @@ func newRelay(t *testing.T, node string, config *tls.Config) *relay {
 func (r *relay) add(client, server net.Conn) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.conns = append(r.conns, client, server); r.down {
+	r.conns = append(r.conns, client, server)
+	if r.down {
 		_ = client.Close()
+	}
+}
+
+// misreport changes a part of the node's properties to a text of the same length.
+func (r *relay) misreport(from, to string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.edit = strings.NewReplacer(from, to)
+}
+
+// greet passes on connection.start, if it has to be changed.
+func (r *relay) greet(client, server net.Conn) {
+	r.mu.Lock()
+	edit := r.edit
+	r.mu.Unlock()
+	header := make([]byte, 7)
+	if edit == nil {
+		return
+	}
+	if _, err := io.ReadFull(server, header); err != nil {
+		return
+	}
+	payload := make([]byte, binary.BigEndian.Uint32(header[3:]))
+	if _, err := io.ReadFull(server, payload); err == nil {
+		_, _ = client.Write(append(header, edit.Replace(string(payload))...))
 	}
 }
 

@@ -3,6 +3,7 @@ package rabbitmq_test
 import (
 	"context"
 	"os"
+	"strings"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -24,6 +25,15 @@ func nodeURL(t *testing.T) string {
 		return url
 	}
 	return warrentest.New(t).URL()
+}
+
+// isVersion3 reports whether the node is RabbitMQ 3.13.
+func isVersion3(t *testing.T) bool {
+	conn, err := amqp.Dial(nodeURL(t))
+	require.NoError(t, err)
+	defer conn.Close()
+	version, _ := conn.Properties["version"].(string)
+	return strings.HasPrefix(version, "3.")
 }
 
 func opener(urls ...string) bustest.Open {

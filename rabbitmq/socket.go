@@ -19,7 +19,7 @@ type socket struct {
 
 	mu      sync.Mutex
 	pending []byte
-	taken   chan struct{} // closed once pending is, if anybody waits for that
+	taken   chan struct{} // closed when flush takes pending, if anybody waits for that
 	err     error
 }
 
@@ -40,6 +40,7 @@ func (s *socket) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// writeError marks a write to a socket that has failed.
 type writeError struct{ error }
 
 // Close drops what is unwritten.

@@ -57,9 +57,9 @@ func valueFromWire(value any) any {
 	return value
 }
 
-// mostItems leaves room for the bus's own headers below the 8,192 that amqp091
+// maxItems leaves room for the bus's own headers below the 8,192 that amqp091
 // reads in one list or table.
-const mostItems = 8000
+const maxItems = 8000
 
 // checkValue refuses what would end a connection: RabbitMQ does that for a float
 // that is not finite, and amqp091 at each delivery of a list that is too long.
@@ -82,8 +82,8 @@ func checkValue(value any) error {
 }
 
 func checkItems(n int, items iter.Seq[any]) error {
-	if n > mostItems {
-		return fmt.Errorf("%w: a list or table in its headers or arguments has %d items, and on RabbitMQ the most is %d", warren.ErrTooLarge, n, mostItems)
+	if n > maxItems {
+		return fmt.Errorf("%w: a list or table in its headers or arguments has %d items, and on RabbitMQ the most is %d", warren.ErrTooLarge, n, maxItems)
 	}
 	for item := range items {
 		if err := checkValue(item); err != nil {

@@ -14,6 +14,16 @@ import (
 	"github.com/warren/warren/internal/seam"
 )
 
+// target is one queue, or one exchange.
+type target struct{ queue, exchange string }
+
+func (t target) String() string {
+	if t.queue != "" {
+		return fmt.Sprintf("queue %q", t.queue)
+	}
+	return fmt.Sprintf("exchange %q", t.exchange)
+}
+
 // Declare implements [seam.Transport]. AMQP has no transaction for this, so it
 // looks for every reason to fail before it creates anything.
 func (c *client) Declare(ctx context.Context, t seam.Topology) error {
@@ -22,12 +32,12 @@ func (c *client) Declare(ctx context.Context, t seam.Topology) error {
 	}
 	t.Queues = slices.Clone(t.Queues)
 	for i, q := range t.Queues {
-		t.Queues[i] = onRabbitMQ(q)
+		t.Queues[i] = withSafeDefaults(q)
 	}
-	return c.persist(ctx, func(s *session) error {
-		absent, err := s.survey(ctx, t)
+	return c.withSession(ctx, func(s *session) error {
+		absent, err := s.missingPart(ctx, t)
 		if err == nil {
-			err = s.create(ctx, absent)
+			err = s.declare(ctx, absent)
 		}
 		if err == nil {
 			c.declared.add(t)
@@ -59,7 +69,7 @@ func checkTopology(ctx context.Context, t seam.Topology) error {
 	defer scratch.Close()
 	engine := seam.Root.Engine(scratch)
 	t.Queues, t.Exchanges = slices.Clip(t.Queues), slices.Clip(t.Exchanges)
-	for _, end := range outsideEnds(t) {
+	for _, end := range undeclaredEnds(t) {
 		if end.queue != "" {
 			t.Queues = append(t.Queues, seam.Queue{Name: end.queue})
 		} else if _, builtIn := engine.Exchange(end.exchange); !builtIn {
@@ -69,8 +79,8 @@ func checkTopology(ctx context.Context, t seam.Topology) error {
 	return engine.Declare(ctx, t)
 }
 
-// outsideEnds lists what t's bindings name and t does not declare.
-func outsideEnds(t seam.Topology) (ends []target) {
+// undeclaredEnds lists what t's bindings name and t does not declare.
+func undeclaredEnds(t seam.Topology) (ends []target) {
 	seen := make(map[target]bool)
 	for _, x := range t.Exchanges {
 		seen[target{exchange: x.Name}] = true
@@ -88,9 +98,9 @@ func outsideEnds(t seam.Topology) (ends []target) {
 	return ends
 }
 
-// survey returns the part of t that is yet to be created, or else the conflict
-// or the missing end that stands in its way.
-func (s *session) survey(ctx context.Context, t seam.Topology) (absent seam.Topology, _ error) {
+// missingPart returns the part of t that is yet to be created, or else the conflict
+// or the binding to nothing that stands in its way.
+func (s *session) missingPart(ctx context.Context, t seam.Topology) (absent seam.Topology, _ error) {
 	var present seam.Topology
 	for _, x := range t.Exchanges {
 		switch err := s.find(ctx, target{exchange: x.Name}); {
@@ -115,65 +125,39 @@ func (s *session) survey(ctx context.Context, t seam.Topology) (absent seam.Topo
 			return absent, queueError(q.Name, err)
 		}
 	}
-	for _, end := range outsideEnds(t) {
+	for _, end := range undeclaredEnds(t) {
 		if err := s.find(ctx, end); err != nil {
-			return absent, errorf("a binding names %v: %w", end, explain(err))
+			return absent, errorf("a binding names %v: %w", end, translate(err))
 		}
 	}
 	absent.Bindings = t.Bindings
-	return absent, s.create(ctx, present)
+	return absent, s.declare(ctx, present)
 }
 
-func (t target) String() string {
-	if t.queue != "" {
-		return fmt.Sprintf("queue %q", t.queue)
-	}
-	return fmt.Sprintf("exchange %q", t.exchange)
-}
-
-// find returns nil if there is such a queue or exchange.
-func (s *session) find(ctx context.Context, t target) (err error) {
-	switch {
-	case !canExist(t.queue + t.exchange):
-		return warren.ErrNotFound
-	case t.queue != "":
-		_, err = s.inspect(ctx, t.queue)
-		return err
-	}
-	return s.do(ctx, func(ch *amqp.Channel) error {
-		return ch.ExchangeDeclarePassive(t.exchange, amqp.ExchangeDirect, false, false, false, false, nil)
-	})
-}
-
-// declarations declares each part of t as it is, and yields the failures.
-func (s *session) declarations(ctx context.Context, t seam.Topology) iter.Seq[error] {
-	return func(failed func(error) bool) {
+// declareEach declares each part of t, and yields the failures.
+func (s *session) declareEach(ctx context.Context, t seam.Topology) iter.Seq[error] {
+	return func(yield func(error) bool) {
 		for _, x := range t.Exchanges {
-			if err := s.do(ctx, func(ch *amqp.Channel) error {
-				return ch.ExchangeDeclare(x.Name, x.Kind, !x.Transient, x.AutoDelete, x.Internal, false, toWire(amqpmap.ExchangeArgs(x)))
-			}); err != nil && !failed(exchangeError(x.Name, err)) {
+			if err := s.declareExchange(ctx, x); err != nil && !yield(exchangeError(x.Name, err)) {
 				return
 			}
 		}
 		for _, q := range t.Queues {
-			if err := s.do(ctx, func(ch *amqp.Channel) error {
-				_, err := ch.QueueDeclare(q.Name, !q.Transient, q.AutoDelete, false, false, toWire(amqpmap.QueueArgs(q)))
-				return err
-			}); err != nil && !failed(queueError(q.Name, err)) {
+			if err := s.declareQueue(ctx, q); err != nil && !yield(queueError(q.Name, err)) {
 				return
 			}
 		}
 		for _, b := range t.Bindings {
-			if err := s.do(ctx, func(ch *amqp.Channel) error { return bind(ch, b) }); err != nil && !failed(bindingError(b, err)) {
+			if err := s.bind(ctx, b); err != nil && !yield(bindingError(b, err)) {
 				return
 			}
 		}
 	}
 }
 
-// create declares t, up to the first failure.
-func (s *session) create(ctx context.Context, t seam.Topology) error {
-	for err := range s.declarations(ctx, t) {
+// declare declares t, up to the first failure.
+func (s *session) declare(ctx context.Context, t seam.Topology) error {
+	for err := range s.declareEach(ctx, t) {
 		return err
 	}
 	return nil
@@ -182,67 +166,83 @@ func (s *session) create(ctx context.Context, t seam.Topology) error {
 // redeclare brings back what a node has lost. One definition that it refuses
 // does not keep the bus from working.
 func (s *session) redeclare(t seam.Topology) error {
-	for err := range s.declarations(s.ctx, t) {
+	for err := range s.declareEach(s.ctx, t) {
 		if !s.alive() {
 			return err
 		}
-		s.client.host.Logger().Error("warren: cannot declare again after reconnecting", "error", err)
+		s.client.log.add(slog.LevelError, "warren: cannot declare again after reconnecting", "error", err.Error())
 	}
 	return nil
 }
 
-func bind(ch *amqp.Channel, b seam.Binding) error {
-	if b.Queue != "" {
-		return ch.QueueBind(b.Queue, b.Key, b.Exchange, false, toWire(amqpmap.Table(b.Args)))
-	}
-	return ch.ExchangeBind(b.ToExchange, b.Key, b.Exchange, false, toWire(amqpmap.Table(b.Args)))
+func (s *session) declareExchange(ctx context.Context, x seam.Exchange) error {
+	return s.withChannel(ctx, func(ch *amqp.Channel) error {
+		return ch.ExchangeDeclare(x.Name, x.Kind, !x.Transient, x.AutoDelete, x.Internal, false, toWire(amqpmap.ExchangeArgs(x)))
+	})
 }
 
-func unbind(ch *amqp.Channel, b seam.Binding) error {
-	if b.Queue != "" {
-		return ch.QueueUnbind(b.Queue, b.Key, b.Exchange, toWire(amqpmap.Table(b.Args)))
-	}
-	return ch.ExchangeUnbind(b.ToExchange, b.Key, b.Exchange, false, toWire(amqpmap.Table(b.Args)))
-}
-
-func bindingError(b seam.Binding, cause error) error {
-	return errorf("binding from %q to %q with key %.64q: %w", b.Exchange, b.Queue+b.ToExchange, b.Key, explain(cause))
-}
-
-// Delete implements [seam.Transport].
-func (c *client) Delete(ctx context.Context, t seam.Topology) error {
-	return c.persist(ctx, func(s *session) error {
-		remove := func(possible bool, work func(*amqp.Channel) error) error {
-			if !possible {
-				return nil
-			}
-			if err := s.do(ctx, work); !isMissing(err) {
-				return err
-			}
-			return nil
+func (s *session) bind(ctx context.Context, b seam.Binding) error {
+	args := toWire(amqpmap.Table(b.Args))
+	return s.withChannel(ctx, func(ch *amqp.Channel) error {
+		if b.Queue != "" {
+			return ch.QueueBind(b.Queue, b.Key, b.Exchange, false, args)
 		}
+		return ch.ExchangeBind(b.ToExchange, b.Key, b.Exchange, false, args)
+	})
+}
+
+func (s *session) unbind(ctx context.Context, b seam.Binding) error {
+	args := toWire(amqpmap.Table(b.Args))
+	return s.withChannel(ctx, func(ch *amqp.Channel) error {
+		if b.Queue != "" {
+			return ch.QueueUnbind(b.Queue, b.Key, b.Exchange, args)
+		}
+		return ch.ExchangeUnbind(b.ToExchange, b.Key, b.Exchange, false, args)
+	})
+}
+
+// Delete implements [seam.Transport]. It skips what is missing or cannot exist.
+func (c *client) Delete(ctx context.Context, t seam.Topology) error {
+	return c.withSession(ctx, func(s *session) error {
 		c.declared.remove(t)
 		for _, b := range t.Bindings {
-			if err := remove(canExist(b.Exchange) && canExist(b.Queue+b.ToExchange) && checkValue(b.Args) == nil, func(ch *amqp.Channel) error { return unbind(ch, b) }); err != nil {
+			if !canExist(b.Exchange) || !canExist(b.Queue+b.ToExchange) || checkValue(b.Args) != nil {
+				continue
+			}
+			if err := s.unbind(ctx, b); err != nil && !isMissing(err) {
 				return bindingError(b, err)
 			}
 		}
 		for _, q := range t.Queues {
-			if err := remove(canExist(q.Name), func(ch *amqp.Channel) error {
-				_, err := ch.QueueDelete(q.Name, false, false, false)
-				return err
-			}); err != nil {
+			if err := s.delete(ctx, target{queue: q.Name}); err != nil {
 				return queueError(q.Name, err)
 			}
 			c.endConsumersOf(q.Name)
 		}
 		for _, x := range t.Exchanges {
-			if err := remove(canExist(x.Name), func(ch *amqp.Channel) error { return ch.ExchangeDelete(x.Name, false, false) }); err != nil {
+			if err := s.delete(ctx, target{exchange: x.Name}); err != nil {
 				return exchangeError(x.Name, err)
 			}
 		}
 		return nil
 	})
+}
+
+func (s *session) delete(ctx context.Context, t target) error {
+	if !canExist(t.queue + t.exchange) {
+		return nil
+	}
+	err := s.withChannel(ctx, func(ch *amqp.Channel) error {
+		if t.queue == "" {
+			return ch.ExchangeDelete(t.exchange, false, false)
+		}
+		_, err := ch.QueueDelete(t.queue, false, false, false)
+		return err
+	})
+	if isMissing(err) {
+		return nil
+	}
+	return err
 }
 
 // endConsumersOf does not wait for RabbitMQ to cancel them, by when there could
@@ -257,21 +257,9 @@ func (c *client) endConsumersOf(queue string) {
 
 // Purge implements [seam.Remote].
 func (c *client) Purge(ctx context.Context, queue string) (purged int, err error) {
-	err = c.onQueue(ctx, queue, func(s *session) (err error) {
-		purged, err = ask(ctx, s, func(ch *amqp.Channel) (int, error) { return ch.QueuePurge(queue, false) })
+	err = c.withQueue(ctx, queue, func(s *session) (err error) {
+		purged, err = request(ctx, s, func(ch *amqp.Channel) (int, error) { return ch.QueuePurge(queue, false) })
 		return err
 	})
 	return purged, err
-}
-
-// onQueue is persist for work on one queue, which its errors name.
-func (c *client) onQueue(ctx context.Context, queue string, work func(*session) error) error {
-	if !canExist(queue) {
-		return queueError(queue, warren.ErrNotFound)
-	}
-	err := c.persist(ctx, work)
-	if err == nil || err == errClosed || err == ctx.Err() {
-		return err
-	}
-	return queueError(queue, err)
 }

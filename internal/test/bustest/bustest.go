@@ -26,7 +26,7 @@ type suite map[string]func(*Rig)
 
 // Run runs the whole suite.
 func Run(t *testing.T, open Open) {
-	for _, tests := range []suite{topologyTests, publishTests, delayTests, consumeTests, failureTests, rpcTests, shutdownTests} {
+	for _, tests := range []suite{topologyTests, publishTests, delayTests, consumeTests, failureTests, redriveTests, rpcTests, shutdownTests} {
 		for _, name := range slices.Sorted(maps.Keys(tests)) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -72,6 +72,12 @@ func (r *Rig) Another(opts ...warren.Option) warren.Bus {
 	bus := r.open(r.T, append([]warren.Option{warren.WithLogger(slog.New(slog.DiscardHandler))}, opts...)...)
 	r.Cleanup(func() { require.NoError(r, bus.Close()) })
 	return bus
+}
+
+// InProcess is false on RabbitMQ.
+func (r *Rig) InProcess() bool {
+	_, isBroker := r.Bus.(*warren.Broker)
+	return isBroker
 }
 
 // Name makes a name unique to the test.
@@ -151,13 +157,22 @@ func (r *Rig) Consume(queue string, h warren.Handler[string], opts ...warren.Con
 	r.Helper()
 	seen := make(chan warren.Message[string], 4096)
 	c, err := warren.Consume(r.Ctx, r.Bus, queue, func(ctx context.Context, m warren.Message[string]) error {
-		if seen <- m; h == nil {
+		seen <- m
+		if h == nil {
 			return nil
 		}
 		return h(ctx, m)
 	}, opts...)
 	require.NoError(r, err)
 	return seen, c
+}
+
+// Subscribe attaches h to exchange, which must work.
+func (r *Rig) Subscribe(exchange string, h warren.Handler[string], opts ...warren.ConsumeOption) *warren.Consumer {
+	r.Helper()
+	c, err := warren.Subscribe(r.Ctx, r.Bus, exchange, "", h, opts...)
+	require.NoError(r, err)
+	return c
 }
 
 // Await returns the next value from c.
@@ -176,6 +191,22 @@ func Background(work func() error) <-chan error {
 	result := make(chan error, 1)
 	go func() { result <- work() }()
 	return result
+}
+
+// OnLog makes a bus call back with the message of each line that it logs.
+func OnLog(call func(message string)) warren.Option {
+	return warren.WithLogger(slog.New(logCallback(call)))
+}
+
+type logCallback func(string)
+
+func (logCallback) Enabled(context.Context, slog.Level) bool { return true }
+func (f logCallback) WithAttrs([]slog.Attr) slog.Handler     { return f }
+func (f logCallback) WithGroup(string) slog.Handler          { return f }
+
+func (f logCallback) Handle(_ context.Context, r slog.Record) error {
+	f(r.Message)
+	return nil
 }
 
 type invoice struct {

@@ -178,7 +178,8 @@ var consumeTests = suite{
 		for d, err := range warren.Deliveries[string](r.Ctx, r.Bus, q) {
 			require.NoError(r, err)
 			require.Equal(r, strconv.Itoa(len(batch)), d.Body)
-			if batch = append(batch, d); len(batch) < n {
+			batch = append(batch, d)
+			if len(batch) < n {
 				continue
 			}
 			for i, d := range batch {

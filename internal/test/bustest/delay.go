@@ -1,6 +1,7 @@
 package bustest
 
 import (
+	"errors"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -15,7 +16,11 @@ var delayTests = suite{
 		x := r.Exchange(warren.Topic, "a.*", q)
 		seen, _ := r.Consume(q, nil)
 		for _, to := range []warren.Route{{Exchange: x, Key: "a.b"}, {Key: q}} {
-			for _, opt := range []warren.PublishOption{{}, warren.Mandatory(), warren.Priority(7)} {
+			opts := []warren.PublishOption{{}, warren.Priority(2), warren.Priority(7)}
+			if to.Exchange == "" || r.InProcess() {
+				opts = append(opts, warren.Mandatory())
+			}
+			for _, opt := range opts {
 				due := time.Now().Add(Moment)
 				r.Send(to.Exchange, to.Key, "later", warren.At(due), warren.Header("mine", "kept"), opt)
 				m := Await(r, seen)
@@ -30,11 +35,20 @@ var delayTests = suite{
 		}
 	},
 
+	"Due is the wall clock's time at the publish, plus the delay": func(r *Rig) {
+		q := r.Queue("q")
+		before := time.Now().Round(0)
+		r.Send("", q, "m", warren.Delay(Moment))
+		after := time.Now().Round(0)
+		const rounding = 2 * time.Millisecond
+		assert.WithinRange(r, r.Receive(q).Due(), before.Add(Moment-rounding), after.Add(Moment+rounding))
+	},
+
 	"a short wait passes a long one": func(r *Rig) {
 		q := r.Queue("q")
 		x := r.Exchange(warren.Fanout, "", q)
 		r.Send("", q, "long", warren.Delay(5*time.Minute))
-		r.Send(x, "", "long", warren.Delay(5*time.Minute), warren.Mandatory())
+		r.Send(x, "", "long", warren.Delay(5*time.Minute))
 		r.Send("", q, "short", warren.Delay(Moment))
 		r.Send("", q, "past", warren.At(time.Now().Add(-time.Hour)))
 		assert.ElementsMatch(r, []string{"short", "past"}, []string{r.Receive(q).Body, r.Receive(q).Body})
@@ -43,7 +57,11 @@ var delayTests = suite{
 
 	"a delayed publish has the errors of any other": func(r *Rig) {
 		x, later := r.Exchange(warren.Direct, ""), warren.Delay(Moment)
-		assert.ErrorIs(r, warren.Publish(r.Ctx, r.Bus, x, "k", "", later, warren.Mandatory()), warren.ErrUnroutable)
+		unroutable := errors.ErrUnsupported // RabbitMQ routes it only when it is due
+		if r.InProcess() {
+			unroutable = warren.ErrUnroutable
+		}
+		assert.ErrorIs(r, warren.Publish(r.Ctx, r.Bus, x, "k", "", later, warren.Mandatory()), unroutable)
 		assert.ErrorIs(r, warren.Publish(r.Ctx, r.Bus, r.Name("missing"), "", "", later), warren.ErrNotFound)
 		assert.ErrorIs(r, warren.Publish(r.Ctx, r.Bus, "", r.Name("missing"), "", later), warren.ErrNotFound)
 	},

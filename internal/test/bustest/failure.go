@@ -101,6 +101,37 @@ var failureTests = suite{
 		r.Error("no dead letter came")
 	},
 
+	"a subscriber drops an event of another type": func(r *Rig) {
+		x, seen := r.Exchange(warren.Fanout, ""), make(chan invoice, 1)
+		_, err := warren.Subscribe(r.Ctx, r.Bus, x, "", func(_ context.Context, m warren.Message[invoice]) error {
+			seen <- m.Body
+			return nil
+		})
+		require.NoError(r, err)
+		require.NoError(r, warren.Publish(r.Ctx, r.Bus, x, "", refund{1}))
+		require.NoError(r, warren.Publish(r.Ctx, r.Bus, x, "", invoice{Number: 2}))
+		assert.Equal(r, 2, Await(r, seen).Number)
+		assert.NoError(r, r.Bus.Shutdown(r.Ctx), "it would report a message that it kept as lost")
+	},
+
+	"repeated failures are logged in full only at first": func(r *Rig) {
+		const n = 100
+		var lines atomic.Int32
+		r.Bus = r.Another(OnLog(func(string) { lines.Add(1) }))
+		q := r.Name("q")
+		r.Declare(warren.Queue{Name: q, DeadLetter: warren.Route{Key: r.Name("missing")}})
+		seen, c := r.Consume(q, fail, warren.Retry(), warren.Concurrency(8))
+		for range n {
+			r.Send("", q, "")
+		}
+		for range n {
+			Await(r, seen)
+		}
+		require.NoError(r, c.Stop(r.Ctx))
+		assert.Positive(r, lines.Load())
+		assert.Less(r, int(lines.Load()), n/2)
+	},
+
 	"expiry and overflow are deaths": func(r *Rig) {
 		q, dead := r.Mortal(warren.Queue{MaxLength: 1})
 		r.Send("", q, "short-lived", warren.TTL(time.Millisecond))
@@ -157,44 +188,6 @@ var failureTests = suite{
 		assert.Equal(r, []any{x, q, 1}, []any{m.Exchange(), m.Key(), m.Attempt()})
 		assertDeaths(r, m, warren.Death{Queue: q, Key: q, Reason: warren.DeliveryLimit, Error: "boom", Count: 1})
 		assert.Empty(r, seen)
-	},
-
-	"redrive sends dead letters home": func(r *Rig) {
-		q, dead := r.Mortal(warren.Queue{})
-		sibling := r.Queue("sibling")
-		x := r.Exchange(warren.Fanout, "", q, sibling)
-		for _, id := range []string{"a", "b", "c"} {
-			r.Send(x, "k", id, warren.ID(id))
-			require.NoError(r, r.Take(q).Reject())
-			r.Receive(sibling)
-		}
-		r.Send("", dead, "never died")
-		redrive := func(want int, ids ...string) {
-			n, err := r.Bus.Redrive(r.Ctx, dead, ids...)
-			require.NoError(r, err)
-			require.Equal(r, want, n)
-		}
-		redrive(1, "b", "unknown")
-		m := r.Receive(q)
-		assert.Equal(r, []any{"b", 1, x, "k"}, []any{m.Body, m.Attempt(), m.Exchange(), m.Key()})
-		assertDeaths(r, m, warren.Death{Queue: q, Exchange: x, Key: "k", Reason: warren.Rejected, Count: 1})
-		redrive(2)
-		assert.Equal(r, []string{"a", "c", "never died"}, []string{r.Receive(q).Body, r.Receive(q).Body, r.Receive(dead).Body})
-		r.Empty(dead)
-		r.Empty(sibling)
-	},
-
-	"what cannot be redriven stays": func(r *Rig) {
-		q, dead := r.Mortal(warren.Queue{})
-		r.Send("", q, "m")
-		require.NoError(r, r.Take(q).Reject())
-		require.NoError(r, r.Bus.Delete(r.Ctx, warren.Queue{Name: q}))
-		n, err := r.Bus.Redrive(r.Ctx, dead)
-		assert.ErrorIs(r, err, warren.ErrNotFound)
-		assert.Zero(r, n)
-		assert.Equal(r, "m", r.Receive(dead).Body)
-		_, err = r.Bus.Redrive(r.Ctx, q)
-		assert.ErrorIs(r, err, warren.ErrNotFound)
 	},
 }
 

@@ -62,12 +62,14 @@ func (l *ledger) published(j job, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err != nil {
-		if l.refused++; l.refused == 1 {
+		l.refused++
+		if l.refused == 1 {
 			log.Print("the first publish to fail: ", err)
 		}
 		return
 	}
-	if l.confirmed[j.N] = true; !l.handled[j.N] {
+	l.confirmed[j.N] = true
+	if !l.handled[j.N] {
 		l.owed++
 	}
 	if j.delay() > 0 {
@@ -89,7 +91,8 @@ func (l *ledger) handle(_ context.Context, m warren.Message[job]) error {
 	if !l.lastHandled.IsZero() {
 		l.longestGap = max(l.longestGap, now.Sub(l.lastHandled))
 	}
-	switch l.lastHandled = now; {
+	l.lastHandled = now
+	switch {
 	case l.handled[j.N]:
 		l.repeats++
 	case l.confirmed[j.N]:
@@ -128,7 +131,8 @@ func main() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), *patience)
 	err := run(ctx)
-	if cancel(); err != nil {
+	cancel()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
