@@ -1,8 +1,8 @@
 package rabbitmq
 
 import (
+	"fmt"
 	"math"
-	"strconv"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -51,12 +51,16 @@ func openConsumerChannel(s *session, k *consumer, prefetch int) (*consumerChanne
 }
 
 func (ch *consumerChannel) consume(prefetch int) (<-chan amqp.Delivery, error) {
+	tag := fmt.Sprintf("warren-%012d", ch.session.client.serial.Add(1)) // 3.13 requeues in the order of the tags
+	ch.consumerTags = append(ch.consumerTags, tag)
+	return consume(ch.Channel, ch.queue, tag, prefetch)
+}
+
+func consume(ch *amqp.Channel, queue, tag string, prefetch int) (<-chan amqp.Delivery, error) {
 	if err := ch.Qos(min(prefetch, math.MaxUint16), 0, false); err != nil {
 		return nil, err
 	}
-	tag := "warren-" + strconv.FormatInt(ch.session.client.serial.Add(1), 10)
-	ch.consumerTags = append(ch.consumerTags, tag)
-	return ch.Consume(ch.queue, tag, false, false, false, false, nil)
+	return ch.Consume(queue, tag, false, false, false, false, nil)
 }
 
 // cancel ends the given tags, which must be all that feed ch.deliveries, and
@@ -214,18 +218,6 @@ func (ch *consumerChannel) seal() {
 	ch.sealed = true
 	ch.mu.Unlock()
 	ch.flush()
-}
-
-// awaitSettlements returns once the queue has been sent every settlement: see
-// quorumCommandLimit. The one message that this may fetch goes back with the rest.
-func (ch *consumerChannel) awaitSettlements() {
-	const tag = "warren-last" // 3.13 requeues in the order of the tags
-	if ch.settlements < quorumCommandLimit || ch.Qos(1, 0, false) != nil {
-		return
-	}
-	if _, err := ch.Consume(ch.queue, tag, false, false, false, false, nil); err == nil {
-		_ = ch.Cancel(tag, false)
-	}
 }
 
 func (ch *consumerChannel) close() {

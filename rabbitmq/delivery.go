@@ -47,6 +47,15 @@ func (s settlement) send(ch *amqp.Channel, tag uint64) error {
 	return ch.Nack(tag, false, s == requeue)
 }
 
+// awaitSettlements returns once queue has been sent all of ch's settlements: see
+// quorumCommandLimit. The one message that it may fetch goes back when ch closes.
+func awaitSettlements(ch *amqp.Channel, queue string) {
+	const tag = "warren-last" // 3.13 requeues in the order of the tags
+	if _, err := consume(ch, queue, tag, 1); err == nil {
+		_ = ch.Cancel(tag, false)
+	}
+}
+
 // source is the channel that a delivery came on, and the only one that can settle it.
 type source interface {
 	IsClosed() bool

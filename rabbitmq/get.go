@@ -71,10 +71,14 @@ func (g *getChannel) get(ctx context.Context) (*delivery, error) {
 		if !found {
 			return nil, warren.ErrEmpty
 		}
-		d := &delivery{session: g.session, source: g, queue: g.queue, tag: raw.DeliveryTag}
-		d.read(&raw)
-		return d, nil
+		return g.accept(&raw), nil
 	}, func(d *delivery) { _ = g.settle(d.tag, requeue) })
+}
+
+func (g *getChannel) accept(raw *amqp.Delivery) *delivery {
+	d := &delivery{session: g.session, source: g, queue: g.queue, tag: raw.DeliveryTag}
+	d.read(raw)
+	return d
 }
 
 func (g *getChannel) settle(tag uint64, s settlement) error {
@@ -82,7 +86,8 @@ func (g *getChannel) settle(tag uint64, s settlement) error {
 	return asInterruption(s.send(g.Channel, tag))
 }
 
-// Close first has the queue take every settlement: see quorumCommandLimit.
+// Close first has the queue take every settlement: see quorumCommandLimit. It
+// cannot use awaitSettlements, whose cancel would delete an AutoDelete queue.
 func (g *getChannel) Close() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -239,8 +239,8 @@ func (k *consumer) detach(ch *consumerChannel) {
 	k.mu.Lock()
 	deleted := errors.Is(k.end, warren.ErrNotFound)
 	k.mu.Unlock()
-	if !deleted && !k.ephemeral {
-		ch.awaitSettlements()
+	if !deleted && !k.ephemeral && ch.settlements >= quorumCommandLimit {
+		awaitSettlements(ch.Channel, queue)
 	}
 	ch.close()
 	// A reconnect must not bring back an AutoDelete queue that has gone.

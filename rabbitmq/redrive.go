@@ -12,8 +12,7 @@ import (
 )
 
 // Redrive implements [seam.Remote]. AMQP cannot pick messages out of a queue, so
-// it gets each of those that are there at the start. It holds the ones that stay,
-// until closing its channel puts them back in their places.
+// it reads them all.
 func (c *client) Redrive(ctx context.Context, queue string, ids ...string) (int, error) {
 	r := redrive{queue: queue, wanted: make(map[string]bool, len(ids))}
 	for _, id := range ids {
@@ -48,26 +47,19 @@ type redriveTarget struct {
 
 func (r *redrive) run(ctx context.Context, s *session) error {
 	r.targets, r.refused, r.firstRefusal = make(map[string]*redriveTarget), 0, nil
-	ready, err := s.countReady(ctx, r.queue)
+	scan, err := s.scan(ctx, r.queue)
 	if err != nil {
 		return err
 	}
-	discard := func(g *getChannel) { _ = g.Close() }
-	g, err := cancellable(ctx, s, func() (*getChannel, error) { return openGetChannel(s, r.queue) }, discard)
-	if err != nil {
-		return err
-	}
-	held, renewing := 0, false
-	defer func() { g.closeAndAwaitRequeue(ctx, held) }()
-	for range ready {
-		d, err := g.get(ctx)
+	defer scan.close(ctx)
+	for renewing := false; ; {
+		d, err := scan.next(ctx)
 		if err == warren.ErrEmpty {
-			break
+			return nil
 		}
 		if err != nil {
 			return err
 		}
-		held++
 		moved, err := r.move(ctx, d)
 		if err != nil {
 			return err
@@ -75,13 +67,11 @@ func (r *redrive) run(ctx context.Context, s *session) error {
 		// Once one message that stays goes to the back, the rest follow it, in order.
 		renewing = renewing || !moved && d.nearsDeliveryLimit()
 		if moved || renewing && d.renew(ctx) {
-			held--
-			if err := g.settle(d.tag, ack); err != nil {
+			if err := scan.ack(d); err != nil {
 				return err
 			}
 		}
 	}
-	return nil
 }
 
 // move copies d to the queue that it died in, if it is wanted and that queue takes it.
@@ -155,26 +145,4 @@ func (t *redriveTarget) reserve(ctx context.Context, s *session, queue string) e
 	}
 	t.room--
 	return nil
-}
-
-// closeAndAwaitRequeue closes the channel, and waits for the messages that it held
-// to be ready. RabbitMQ answers the close before they are, and the next call would
-// miss them. Others may take them first, so the wait has an end.
-func (g *getChannel) closeAndAwaitRequeue(ctx context.Context, held int) {
-	const patience = time.Second
-	s, closed := g.session, make(chan struct{})
-	before, err := s.countReady(ctx, g.queue)
-	s.client.spawn(func() {
-		defer close(closed)
-		_ = g.Close()
-	})
-	if s.await(ctx, closed) != nil || err != nil || held == 0 {
-		return
-	}
-	for giveUp := time.Now().Add(patience); time.Now().Before(giveUp); {
-		ready, err := s.countReady(ctx, g.queue)
-		if err != nil || ready >= before+held || sleep(ctx, pollInterval) != nil {
-			return
-		}
-	}
 }

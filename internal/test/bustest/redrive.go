@@ -60,10 +60,39 @@ var redriveTests = suite{
 	},
 
 	"redrive keeps order when the target fills": func(r *Rig) {
-		const n = 60
+		const n, room = 60, 4
+		q, dead := r.Mortal(warren.Queue{MaxLength: room, Overflow: warren.Refuse})
+		kill(r, q, n)
+		for next := 0; next < n; {
+			moved, err := r.Bus.Redrive(r.Ctx, dead)
+			require.Equal(r, room, moved, err)
+			for range moved {
+				require.Equal(r, strconv.Itoa(next), r.Receive(q).Body)
+				next++
+			}
+		}
+		r.Empty(dead)
+	},
+
+	"redrive leaves a long queue in order": func(r *Rig) {
+		const n = 600
+		q := r.Queue("q")
+		for i := range n {
+			r.Send("", q, strconv.Itoa(i))
+		}
+		moved, err := r.Bus.Redrive(r.Ctx, q)
+		require.NoError(r, err)
+		require.Zero(r, moved)
+		seen, _ := r.Consume(q, nil)
+		for i := range n {
+			require.Equal(r, strconv.Itoa(i), Await(r, seen).Body)
+		}
+	},
+
+	"redrive keeps order while a consumer makes room": func(r *Rig) {
+		const n = 40
 		q, dead := r.Mortal(warren.Queue{MaxLength: 4, Overflow: warren.Refuse})
 		kill(r, q, n)
-		// The consumer makes room again while the redrive goes on.
 		seen, _ := r.Consume(q, func(context.Context, warren.Message[string]) error {
 			time.Sleep(Moment / 5)
 			return nil
