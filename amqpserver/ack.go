@@ -31,10 +31,10 @@ func (ch *channel) acknowledge(m *wire.Method) (err error) {
 	}
 	multiple := m.Multiple && m.ID != wire.BasicReject
 	if verb == seam.Ack && ch.tx == nil {
-		c.acked, err = ch.take(m.DeliveryTag, multiple, c.acked)
+		c.acked, err = ch.takeUnacked(m.DeliveryTag, multiple, c.acked)
 		return err
 	}
-	deliveries, err := ch.take(m.DeliveryTag, multiple, nil)
+	deliveries, err := ch.takeUnacked(m.DeliveryTag, multiple, nil)
 	if ch.tx == nil {
 		c.settleByConsumer(verb, deliveries)
 	} else {
@@ -43,26 +43,26 @@ func (ch *channel) acknowledge(m *wire.Method) (err error) {
 	return err
 }
 
-// take moves the deliveries that a tag stands for to the end of into.
-func (ch *channel) take(tag uint64, multiple bool, into []unacked) ([]unacked, error) {
+// takeUnacked removes the deliveries that a tag stands for, and appends them to into.
+func (ch *channel) takeUnacked(tag uint64, multiple bool, into []unacked) ([]unacked, error) {
 	ch.conn.mu.Lock()
 	defer ch.conn.mu.Unlock()
 	defer ch.watchOldest()
 	if multiple && tag == 0 {
-		return ch.takeUpTo(ch.lastTag, into), nil
+		return ch.takeUnackedUpTo(ch.lastTag, into), nil
 	}
 	u, found := ch.unacked.Remove(tag)
 	if !found {
 		return into, preconditionFailed.because("unknown delivery tag %d", tag)
 	}
 	if multiple {
-		into = ch.takeUpTo(tag, into)
+		into = ch.takeUnackedUpTo(tag, into)
 	}
 	return append(into, u), nil
 }
 
-// takeUpTo needs conn.mu.
-func (ch *channel) takeUpTo(tag uint64, into []unacked) []unacked {
+// takeUnackedUpTo needs conn.mu.
+func (ch *channel) takeUnackedUpTo(tag uint64, into []unacked) []unacked {
 	for ch.unacked.Len() > 0 {
 		if first, _ := ch.unacked.Front(); first > tag {
 			break
@@ -80,7 +80,7 @@ func (c *conn) settleAcked() {
 	}
 }
 
-// emptied returns s for use again, unless a burst has made it large.
+// emptied returns s with no elements, or nil if a burst has made it too large to keep.
 func emptied[T any](s []T) []T {
 	const mostKept = 8 << 10
 	clear(s)
@@ -90,8 +90,9 @@ func emptied[T any](s []T) []T {
 	return s[:0]
 }
 
-// settle frees the consumers' credit first, so that they can have a requeued message
-// again, and asks for more last, so that it is back in its place by then.
+// settle gives deliveries one outcome. Credit is returned first, so that a consumer
+// can get a requeued message again. Consumers are resumed last, so that they get it
+// before the messages behind it.
 func (c *conn) settle(verb seam.Verb, deliveries []unacked) {
 	c.returnCredit(deliveries)
 	for _, u := range deliveries {
@@ -99,7 +100,7 @@ func (c *conn) settle(verb seam.Verb, deliveries []unacked) {
 	}
 	c.engine.Settle(seam.Outcome{Verb: verb}, c.leases...)
 	c.leases = emptied(c.leases)
-	c.useCredit(deliveries)
+	c.resumeAfterCredit(deliveries)
 }
 
 // settleByConsumer settles deliveries, given by tag, in the order that RabbitMQ does:
@@ -128,7 +129,7 @@ func (c *conn) settleByConsumer(verb seam.Verb, deliveries []unacked) {
 // queue, and is RabbitMQ's: the oldest consumer's first, and last the gets, whose
 // tags it compares as text.
 func (ch *channel) reclaimAll() {
-	all, _ := ch.take(0, true, nil)
+	all, _ := ch.takeUnacked(0, true, nil)
 	rank := func(u unacked) int { return cmp.Or(u.consumer.number, math.MaxInt) }
 	slices.SortStableFunc(all, func(a, b unacked) int {
 		order := cmp.Or(cmp.Compare(a.consumer.queue.name, b.consumer.queue.name), cmp.Compare(rank(a), rank(b)))
@@ -144,7 +145,7 @@ func (ch *channel) recover(m *wire.Method) error {
 	if !m.Requeue {
 		return notImplemented.because("requeue=false")
 	}
-	all, _ := ch.take(0, true, nil)
+	all, _ := ch.takeUnacked(0, true, nil)
 	ch.conn.settleByConsumer(seam.Requeue, all)
 	if m.ID == wire.BasicRecover {
 		ch.reply(wire.BasicRecoverOk)
@@ -155,18 +156,18 @@ func (ch *channel) recover(m *wire.Method) error {
 // withdraw undoes a delivery whose body cannot be encoded.
 func (ch *channel) withdraw(it *item, why error) {
 	if it.lease != nil && !it.consumer.noAck {
-		taken, err := ch.take(it.tag, false, nil)
+		taken, err := ch.takeUnacked(it.tag, false, nil)
 		if err != nil {
 			return // the channel has closed, and requeued it
 		}
 		ch.conn.returnCredit(taken)
-		defer ch.conn.useCredit(taken)
+		defer ch.conn.resumeAfterCredit(taken)
 	}
 	ch.conn.giveUp(it.lease, why)
 }
 
 // giveUp treats a message that cannot be encoded as a Go consumer treats one of
-// the wrong type: it is dead-lettered if it can be, and otherwise kept aside.
+// the wrong type: it is dead-lettered if it can be, and otherwise tried again later.
 func (c *conn) giveUp(l seam.Lease, why error) {
 	const wait = 5 * time.Minute
 	c.warn("amqpserver: a message cannot be sent to an AMQP client", "error", why)

@@ -52,7 +52,7 @@ func (c *conn) invalidBinding(b seam.Binding) error {
 	x, _ := c.engine.Exchange(b.Exchange)
 	if mode, ok := b.Args["x-match"]; ok && x.Kind == string(warren.Headers) {
 		if _, isText := mode.(string); !isText {
-			return preconditionFailed.because("Invalid x-match field type %s (value %s); expected longstr", amqpmap.TypeName(mode), term(mode))
+			return preconditionFailed.because("Invalid x-match field type %s (value %s); expected longstr", amqpmap.TypeName(mode), erlangTerm(mode))
 		}
 		return preconditionFailed.because("Invalid x-match field value <<%q>>; expected all, any, all-with-x, or any-with-x", mode)
 	}
@@ -71,7 +71,8 @@ func (ch *channel) bindingOf(m *wire.Method) (b seam.Binding, err error) {
 		b.ToExchange = withoutLineBreaks(m.Destination)
 		err = checkNotDefault(b.ToExchange)
 	} else {
-		if b.Queue, err = ch.queueName(m.Queue); m.Queue == "" && m.Key == "" {
+		b.Queue, err = ch.queueName(m.Queue)
+		if m.Queue == "" && m.Key == "" {
 			b.Key = b.Queue
 		}
 		b.Queue = withoutLineBreaks(b.Queue)

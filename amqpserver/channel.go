@@ -97,7 +97,7 @@ func (ch *channel) handle(m *wire.Method) error {
 	case wire.BasicAck, wire.BasicNack, wire.BasicReject:
 		return ch.acknowledge(m)
 	}
-	ch.conn.postConfirms()
+	ch.conn.flushConfirms()
 	switch m.ID {
 	case wire.BasicGet:
 		return ch.get(m)
@@ -155,7 +155,7 @@ func (ch *channel) replyTo(request, reply *wire.Method) {
 	}
 }
 
-// fail closes the channel. What the client sends before it hears is dropped.
+// fail closes the channel with an error, and ignores the client until it answers.
 func (ch *channel) fail(e *exception) {
 	ch.conn.finishBatch()
 	ch.conn.warn("amqpserver: closed a channel", "error", e, "channel", ch.id)
@@ -163,8 +163,8 @@ func (ch *channel) fail(e *exception) {
 	ch.closing = true
 	// With recovery on, amqp091-go starts to wait for an answer only after it has
 	// sent the request, and hangs if the channel was closed and reopened by then.
-	// RabbitMQ is too slow for that to happen often. In memory nothing is in the
-	// kernel's hands, and a sleep would move a test's clock.
+	// RabbitMQ is too slow for that to happen often, so wait a little. An in-memory
+	// connection is exempt, since a sleep would move a synctest bubble's clock.
 	if _, inMemory := ch.conn.socket.(servertest.Unread); !inMemory {
 		time.Sleep(channelCloseDelay)
 	}

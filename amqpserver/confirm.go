@@ -26,13 +26,13 @@ func (ch *channel) selectConfirms(m *wire.Method) error {
 	return nil
 }
 
-// confirm notes the outcome of the channel's next publish.
+// confirm adds the channel's latest publish to its run, or starts a new run.
 func (ch *channel) confirm(commit seam.Commit, refused bool) {
 	c, run := ch.conn, &ch.run
 	if run.length == 0 {
 		c.confirming = append(c.confirming, ch)
 	} else if run.commit != commit || run.refused != refused {
-		c.post(run)
+		c.flushRun(run)
 	}
 	run.commit, run.refused = commit, refused
 	run.last++
@@ -58,10 +58,10 @@ func (k *consumer) followsConfirm(m *seam.Message) bool {
 	return k.queue.quorum || !k.queue.durable || m.Envelope.Read().Transient
 }
 
-// postConfirms hands the writer each channel's run, and then what was held back for them.
-func (c *conn) postConfirms() {
+// flushConfirms hands the writer each channel's run, and then what was held back for them.
+func (c *conn) flushConfirms() {
 	for _, ch := range c.confirming {
-		c.post(&ch.run)
+		c.flushRun(&ch.run)
 	}
 	c.confirming = emptied(c.confirming)
 	if c.publisher == nil {
@@ -74,8 +74,8 @@ func (c *conn) postConfirms() {
 	c.wakeWriter()
 }
 
-// post hands a run to the writer, and empties it.
-func (c *conn) post(run *confirmRun) {
+// flushRun sends a run, or queues it behind the store, and empties it.
+func (c *conn) flushRun(run *confirmRun) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if ch := run.channel; run.commit == nil && ch.storing == 0 {
@@ -100,9 +100,9 @@ func (c *conn) pushConfirm(run *confirmRun) {
 	}
 }
 
-// confirmCommitted answers the runs that the store has finished with, and returns
+// confirmStored answers the runs that the store has finished with, and returns
 // what the next one waits for, or nil. It needs c.mu.
-func (c *conn) confirmCommitted() (next <-chan struct{}) {
+func (c *conn) confirmStored() (next <-chan struct{}) {
 	done := 0
 	for ; done < len(c.unconfirmed); done++ {
 		run := &c.unconfirmed[done]

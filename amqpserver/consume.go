@@ -11,7 +11,7 @@ import (
 	"github.com/warren/warren/internal/seam"
 )
 
-// generatedName is as long as RabbitMQ's.
+// generatedName returns a random name as long as those that RabbitMQ makes.
 func generatedName(prefix string) string { return prefix + rand.Text()[:22] }
 
 func (ch *channel) consume(m *wire.Method) error {
@@ -97,7 +97,7 @@ func (ch *channel) stopDeliveries() []*consumer {
 	for _, k := range all {
 		k.stopped, k.waiting = true, false
 	}
-	if len(all) > 0 { // at once, since for each in turn it would be quadratic
+	if len(all) > 0 { // in one pass, since removing them one by one would be quadratic
 		ch.conn.awaitingRoom = slices.DeleteFunc(ch.conn.awaitingRoom, func(k *consumer) bool { return k.channel == ch })
 		ch.awaitingCredit = nil
 	}

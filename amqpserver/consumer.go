@@ -142,8 +142,8 @@ func (c *conn) returnCredit(deliveries []unacked) {
 	}
 }
 
-// useCredit follows returnCredit, and resumes the consumers that were waiting for it.
-func (c *conn) useCredit(deliveries []unacked) {
+// resumeAfterCredit follows returnCredit, and resumes the consumers that were waiting for it.
+func (c *conn) resumeAfterCredit(deliveries []unacked) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, u := range deliveries {

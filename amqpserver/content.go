@@ -17,7 +17,8 @@ type incoming struct {
 	size          int
 	body          []byte
 
-	// A publisher tends to repeat itself, and then its messages share an envelope.
+	// The last message's envelope is used again if the next has the same exchange, key
+	// and properties, which saves parsing them.
 	seam.Publishing
 	rawProperties []byte // that the envelope was made from
 	reusable      bool
@@ -72,7 +73,7 @@ func (ch *channel) receiveHeader(payload []byte) error {
 	}
 	if most := uint64(ch.conn.engine.MaxMessageBytes()); size > most {
 		e := preconditionFailed.because("message size %d is larger than configured max size %d", size, most)
-		e.fatal = size > absurdBody
+		e.fatal = size > maxDiscardedBody
 		return e
 	}
 	in := &ch.incoming
@@ -86,7 +87,7 @@ func (ch *channel) receiveHeader(payload []byte) error {
 	return err
 }
 
-// receiveBody allocates as bytes arrive, and not on the header's word.
+// receiveBody allocates as bytes arrive, since the size in the header may be false.
 func (ch *channel) receiveBody(part []byte) error {
 	in := &ch.incoming
 	have := len(in.body) + len(part)

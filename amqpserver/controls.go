@@ -3,8 +3,6 @@ package amqpserver
 import (
 	"math"
 	"net"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/warren/warren/internal/amqp/wire"
@@ -87,85 +85,4 @@ func (t controls) NextAckTimeout() time.Duration {
 		}
 	}
 	return next
-}
-
-// catchUp lets a test wait until the reader has run out of input. Only the
-// reader can know that, so it is asked. The first fields are under conn.mu.
-type catchUp struct {
-	waiters     []chan struct{}
-	paused      bool
-	pausedUntil <-chan struct{}
-
-	asked      atomic.Bool
-	sinceAsked int // bytes; the reader's own
-}
-
-// askToCatchUp returns nil if there is nothing to wait for.
-func (c *conn) askToCatchUp() <-chan struct{} {
-	c.mu.Lock()
-	if c.paused && !isClosed(c.pausedUntil) {
-		c.mu.Unlock()
-		return nil
-	}
-	done := make(chan struct{})
-	c.waiters = append(c.waiters, done)
-	c.asked.Store(true)
-	c.mu.Unlock()
-	c.wakeReader()
-	return done
-}
-
-func isClosed(signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
-}
-
-// answerCatchUp comes before each read.
-func (c *conn) answerCatchUp() {
-	const mostInFlight = 32 << 20 // more than a socket holds, so that a flood is not waited out
-	if !c.asked.Load() {
-		c.sinceAsked = 0
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.sinceAsked > mostInFlight || !hasUnread(c.socket) {
-		c.releaseWaiters()
-	}
-}
-
-func (c *conn) releaseWaiters() {
-	for _, done := range c.waiters {
-		close(done)
-	}
-	c.waiters, c.sinceAsked = nil, 0
-	c.asked.Store(false)
-}
-
-// setPaused takes the channel whose closing will end the pause, if there is one.
-func (c *conn) setPaused(paused bool, until <-chan struct{}) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if until == c.drained {
-		until = nil // looking at it would take the reader's signal
-	}
-	if c.paused, c.pausedUntil = paused, until; paused && !isClosed(until) {
-		c.releaseWaiters()
-	}
-}
-
-func hasUnread(socket net.Conn) (unread bool) {
-	switch s := socket.(type) {
-	case servertest.Unread:
-		return s.Unread() > 0
-	case syscall.Conn:
-		if raw, err := s.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { unread = isReadable(fd) })
-		}
-	}
-	return unread
 }

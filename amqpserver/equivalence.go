@@ -9,10 +9,10 @@ import (
 	"github.com/warren/warren/internal/seam"
 )
 
-// A declaration of what exists must agree with it. What exists is compared by the
-// arguments that would declare it, so it does not matter who did.
+// Declaring a queue or an exchange again must repeat its settings. They are compared
+// as AMQP arguments, so that it makes no difference if Go code declared it first.
 
-func (c *conn) sameQueue(have, want seam.Queue) error {
+func (c *conn) checkSameQueue(have, want seam.Queue) error {
 	if have.Owner != want.Owner {
 		return c.locked(have.Name)
 	}
@@ -20,24 +20,24 @@ func (c *conn) sameQueue(have, want seam.Queue) error {
 	haveArgs := amqpmap.QueueArgs(have)
 	haveArgs["x-queue-type"] = amqpmap.QueueType(have)
 	return cmp.Or(
-		sameField(name, "durable", !have.Transient, !want.Transient),
-		sameField(name, "auto_delete", have.AutoDelete, want.AutoDelete),
-		sameArgs(name, haveArgs, want.Args, amqpmap.QueueArgNames(have)...),
+		checkSameField(name, "durable", !have.Transient, !want.Transient),
+		checkSameField(name, "auto_delete", have.AutoDelete, want.AutoDelete),
+		checkSameArgs(name, haveArgs, want.Args, amqpmap.QueueArgNames(have)...),
 	)
 }
 
-func (c *conn) sameExchange(have, want seam.Exchange) error {
+func (c *conn) checkSameExchange(have, want seam.Exchange) error {
 	name := c.exchangeNamed(have.Name)
 	return cmp.Or(
-		sameField(name, "type", amqpmap.ExchangeType(have), amqpmap.ExchangeType(want)),
-		sameField(name, "durable", !have.Transient, !want.Transient),
-		sameField(name, "auto_delete", have.AutoDelete, want.AutoDelete),
-		sameField(name, "internal", have.Internal, want.Internal),
-		sameArgs(name, amqpmap.ExchangeArgs(have), want.Args, amqpmap.AlternateExchange),
+		checkSameField(name, "type", amqpmap.ExchangeType(have), amqpmap.ExchangeType(want)),
+		checkSameField(name, "durable", !have.Transient, !want.Transient),
+		checkSameField(name, "auto_delete", have.AutoDelete, want.AutoDelete),
+		checkSameField(name, "internal", have.Internal, want.Internal),
+		checkSameArgs(name, amqpmap.ExchangeArgs(have), want.Args, amqpmap.AlternateExchange),
 	)
 }
 
-func sameField(r resource, field string, have, want any) error {
+func checkSameField(r resource, field string, have, want any) error {
 	if reflect.DeepEqual(have, want) {
 		return nil
 	}
@@ -45,19 +45,19 @@ func sameField(r resource, field string, have, want any) error {
 		if value == nil {
 			return "none"
 		}
-		return "'" + term(value) + "'"
+		return "'" + erlangTerm(value) + "'"
 	}
 	return inequivalent(r, field, quoted(have), quoted(want))
 }
 
-func sameArgs(r resource, haveArgs, wantArgs map[string]any, names ...string) error {
+func checkSameArgs(r resource, haveArgs, wantArgs map[string]any, names ...string) error {
 	for _, name := range names {
 		have, inHave := haveArgs[name]
 		want, inWant := wantArgs[name]
 		if inHave != inWant {
 			return inequivalent(r, name, describeArg(have, inHave), describeArg(want, inWant))
 		}
-		if err := sameField(r, name, widened(have), widened(want)); err != nil {
+		if err := checkSameField(r, name, widened(have), widened(want)); err != nil {
 			return err
 		}
 	}
@@ -75,11 +75,11 @@ func describeArg(value any, given bool) string {
 	if !given {
 		return "none"
 	}
-	return fmt.Sprintf("the value '%s' of type '%s'", term(value), amqpmap.TypeName(value))
+	return fmt.Sprintf("the value '%s' of type '%s'", erlangTerm(value), amqpmap.TypeName(value))
 }
 
-// term is a plain value as RabbitMQ's texts show it.
-func term(value any) string {
+// erlangTerm prints a scalar as RabbitMQ's error texts do.
+func erlangTerm(value any) string {
 	if value == nil {
 		return "undefined"
 	}

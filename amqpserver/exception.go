@@ -14,7 +14,7 @@ import (
 type replyCode struct {
 	number uint16
 	name   string
-	fatal  bool // to the connection
+	fatal  bool // it closes the connection, and not only the channel
 }
 
 var (
@@ -70,7 +70,7 @@ func exceptionFor(err error, cause wire.ID) *exception {
 		return shutdown()
 	case errors.Is(err, wire.ErrMalformed):
 		e = frameError.because("%v", err)
-	case errors.Is(err, warren.ErrNotFound): // it went after it was looked up
+	case errors.Is(err, warren.ErrNotFound): // deleted between its lookup and its use
 		e = notFound.because("%v", err)
 	case errors.Is(err, warren.ErrInvalid):
 		e = preconditionFailed.because("%v", err)

@@ -57,7 +57,7 @@ func (c *conn) ensureExchange(name string, m *wire.Method) (err error) {
 			return err
 		}
 	}
-	return c.sameExchange(have, want)
+	return c.checkSameExchange(have, want)
 }
 
 // checkNamesExchange checks the type of an argument that, if given, names an exchange.

@@ -11,7 +11,7 @@ import (
 	"github.com/warren/warren/internal/amqp/wire"
 )
 
-// serverProperties name RabbitMQ because clients check product and parse version.
+// serverProperties claim to be RabbitMQ, because clients check product and parse version.
 func serverProperties() map[string]any {
 	capabilities := map[string]any{}
 	for _, name := range []string{
@@ -34,7 +34,7 @@ var (
 func (c *conn) handshake() error {
 	c.handshakeDeadline = time.Now().Add(handshakeTimeout)
 	if ok, err := c.frames.Protocol(); err != nil {
-		return errWrongProtocol // a port probe is not worth a word in the log
+		return errWrongProtocol // not logged, since health checks connect and hang up
 	} else if !ok {
 		c.warn("amqpserver: closed a connection", "error", errWrongProtocol)
 		c.enqueue(item{frames: []byte(wire.Protocol)})
@@ -147,7 +147,7 @@ func (c *conn) tune(m *wire.Method) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.frameMax, c.channelMax, c.heartbeat = int(m.FrameMax), m.ChannelMax, time.Duration(m.Heartbeat)*time.Second
-	c.frames.MaxPayload = c.frameMax // RabbitMQ too forgives a client that forgets the overhead
+	c.frames.MaxPayload = c.frameMax // like RabbitMQ, allow for a client that does not count the frame's overhead
 	return nil
 }
 
@@ -164,7 +164,8 @@ func negotiated(field string, value, least, most uint32) error {
 }
 
 func (c *conn) open(m *wire.Method) error {
-	if c.vhost = m.VHost; c.vhost != cmp.Or(c.server.VHost, "/") && !c.server.admitsAll.Load() {
+	c.vhost = m.VHost
+	if c.vhost != cmp.Or(c.server.VHost, "/") && !c.server.admitsAll.Load() {
 		return notAllowed.because("vhost %s not found", c.vhost)
 	}
 	c.send(0, &wire.Method{ID: wire.ConnectionOpenOk})

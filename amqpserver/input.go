@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-// input is the state of the reader's waiting: for bytes, or for leave to go on.
+// input is what the reader knows about its waits: for the socket, or for room to go on.
 type input struct {
 	handshakeDeadline time.Time // zero once the connection is open
 	closingSince      time.Time // zero until it is closing
-	batching          bool      // the reader has bytes in hand, and the writer is left asleep
+	batching          bool      // it is handling the frames of one read, with the output corked
 	publishCtx        waitContext
 }
 
@@ -48,7 +48,7 @@ func (c *conn) Read(p []byte) (int, error) {
 		n, err := c.socket.Read(p)
 		switch {
 		case n > 0:
-			c.sinceAsked += n
+			c.readSinceAsked += n
 			c.beginBatch()
 			return n, nil
 		case !errors.Is(err, os.ErrDeadlineExceeded):
@@ -71,10 +71,11 @@ func (c *conn) beginBatch() {
 	c.corked = true
 }
 
-// finishBatch does what was put off. It comes before anything that may take long.
+// finishBatch settles the batch's acks, sends its confirms and uncorks the output.
+// Call it before anything that may block.
 func (c *conn) finishBatch() {
 	c.settleAcked()
-	c.postConfirms()
+	c.flushConfirms()
 	c.answerCommits()
 	if c.batching {
 		c.batching = false
@@ -85,7 +86,7 @@ func (c *conn) finishBatch() {
 	}
 }
 
-// pause waits for until, or for limit unless that is nil.
+// pause stops reading until the until channel is ready. A nil limit never expires.
 func (c *conn) pause(until <-chan struct{}, limit <-chan time.Time) error {
 	c.finishBatch()
 	c.setPaused(true, until)

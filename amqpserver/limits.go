@@ -22,7 +22,7 @@ const (
 
 	// A body beyond the broker's limit closes its channel, and is read and
 	// dropped. One beyond this too, RabbitMQ's ceiling, is not worth reading.
-	absurdBody = 512 << 20
+	maxDiscardedBody = 512 << 20
 )
 
 // Limits on the memory of one connection, in bytes. Each message or reply counts
@@ -31,7 +31,7 @@ const (
 	itemCost = 128
 	// Consumers get no more while this much waits to be written.
 	deliveryWindow = 1 << 20
-	// The client is not read while this much of the answers to it waits.
+	// The client is not read while this much of other output (returns, confirms, gets) waits.
 	answerWindow = 4 << 20
 	// Direct replies, which have no queue to wait in, are dropped beyond this.
 	replyWindow = 64 << 20

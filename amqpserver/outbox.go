@@ -30,7 +30,7 @@ type outbox struct {
 	awaitingRoom []*consumer
 
 	// Some deliveries are sent after the confirm of the publish that caused them.
-	// From the first of those, all but confirms wait in heldBack until postConfirms.
+	// From the first of those, all but confirms wait in heldBack until flushConfirms.
 	publisher   *channel // in confirm mode, and publishing in this batch
 	holdingBack bool
 	heldBack    []item
@@ -39,13 +39,14 @@ type outbox struct {
 	answerBytes   atomic.Int64 // of all that is not a delivery
 
 	corked      bool // the reader will wake the writer when its batch is done
-	asleep      bool // the writer is
+	asleep      bool // the writer is waiting for wake
 	outputEnded bool // consumers get no more, and the writer ends when it has sent the rest
 
 	wake    chan struct{}
 	drained chan struct{} // tells a reader that waits on answerBytes of progress
 }
 
+// costOf is what a message counts for against the connection's windows.
 func costOf(m *seam.Message) int {
 	const typicalValue = 1 << 10 // a Go value has no size until it is encoded
 	if m == nil {

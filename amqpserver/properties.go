@@ -13,7 +13,7 @@ import (
 	"github.com/warren/warren/internal/seam"
 )
 
-// readProperties gives the incoming message its envelope and its terms.
+// readProperties checks a content header, and makes the incoming message's envelope of it.
 func (ch *channel) readProperties(raw []byte) error {
 	c, in, p := ch.conn, &ch.incoming, &ch.conn.properties
 	in.reusable = false
@@ -45,7 +45,7 @@ func (ch *channel) readProperties(raw []byte) error {
 		return invalidRoutingHeader(err)
 	}
 	if rewritten {
-		// The group and the deadline have left the table, and must not leave the wire.
+		// SetHeaders took the group and the deadline out of the table, so put them back.
 		p.Headers = amqpmap.Headers(env)
 		env.Details.Wire = p.Append(make([]byte, 0, len(raw)+len(p.ReplyTo)))
 	} else {
@@ -106,9 +106,9 @@ func (c *conn) encode(m *seam.Message) (body []byte, env *seam.Envelope, err err
 	return c.engine.Encode(m.Body, m.Envelope)
 }
 
-// asPublished returns the properties that an AMQP client sent, or nil if none
+// unchangedProperties returns the properties that an AMQP client sent, or nil if none
 // did or the broker has changed them since.
-func asPublished(m *seam.Message, env *seam.Envelope, quorum bool) []byte {
+func unchangedProperties(m *seam.Message, env *seam.Envelope, quorum bool) []byte {
 	d := env.Read()
 	if len(d.Deaths) > 0 || quorum && m.DeliveryCount() > 0 || d.Expiration == "" && wire.Has(d.Wire, wire.Expiration) {
 		return nil
@@ -119,11 +119,11 @@ func asPublished(m *seam.Message, env *seam.Envelope, quorum bool) []byte {
 // deathFields are those of an x-death entry, in RabbitMQ's order.
 var deathFields = []string{"original-expiration", "count", "reason", "queue", "time", "exchange", "routing-keys"}
 
-// propertiesOf builds the properties of a message that asPublished has none for.
+// propertiesOf builds the properties of a message that unchangedProperties has none for.
 func propertiesOf(m *seam.Message, env *seam.Envelope, quorum bool) (p wire.Properties) {
 	d := env.Read()
 	if d.Wire != nil {
-		_ = p.Parse(d.Wire) // it was read once before
+		_ = p.Parse(d.Wire) // cannot fail: it parsed when it was published
 		p.Present &^= wire.Expiration
 	} else {
 		p = wire.Properties{

@@ -62,7 +62,7 @@ func (ch *channel) sendOrReturn(p *seam.Publishing) (receipt, error) {
 	}
 	// RabbitMQ does not return a reply whose caller has gone.
 	if isReply := env.Exchange == "" && strings.HasPrefix(env.Key, seam.ReplyPrefix); !isReply {
-		c.postConfirms() // clients take a return to be about the first publish that is not yet confirmed
+		c.flushConfirms() // clients take a return to be about the first publish that is not yet confirmed
 		returned := wire.Method{ID: wire.BasicReturn, Code: noRoute.number, Text: noRoute.name, Exchange: env.Exchange, Key: env.Key}
 		c.enqueue(item{frames: frameOf(ch.id, &returned), channel: ch, message: &seam.Message{Body: p.Body, Envelope: env}})
 	}

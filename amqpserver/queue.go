@@ -22,9 +22,10 @@ func checkNotReserved(r resource) error {
 	return nil
 }
 
-// queueName takes an empty name for the last one declared on the channel.
+// queueName resolves an empty name to the last queue declared on the channel.
 func (ch *channel) queueName(name string) (string, error) {
-	if name = cmp.Or(name, ch.latestQueue); name == "" {
+	name = cmp.Or(name, ch.latestQueue)
+	if name == "" {
 		return "", notFound.because("no previously declared queue")
 	}
 	return name, nil
@@ -98,7 +99,7 @@ func (c *conn) ensureQueue(name string, m *wire.Method) (q seam.QueueState, err 
 	if name == "" {
 		want.Name = generatedName("amq.gen-")
 	}
-	// An existing queue is only compared, and does not wait for the store.
+	// Looking first spares a repeated declaration the wait for the store.
 	q, found := c.engine.Queue(want.Name, true)
 	if !found {
 		named := c.queueNamed(want.Name)
@@ -114,7 +115,7 @@ func (c *conn) ensureQueue(name string, m *wire.Method) (q seam.QueueState, err 
 	if q.Owner == c.id {
 		c.own(q.Name)
 	}
-	return q, c.sameQueue(q.Queue, want)
+	return q, c.checkSameQueue(q.Queue, want)
 }
 
 // withQueueType returns a declaration's arguments, with the default type if they name none.
@@ -206,13 +207,15 @@ type exclusiveQueues struct {
 	sweepAt int
 }
 
+// own notes an exclusive queue, to delete it when the connection ends.
 func (c *conn) own(queue string) {
 	x := &c.exclusive
 	if x.names == nil {
 		x.names = make(map[string]struct{})
 	}
-	// Queues also expire and delete themselves, so a long connection forgets some now and then.
-	if x.names[queue] = struct{}{}; len(x.names) > x.sweepAt {
+	// Queues also expire and auto-delete, so drop the names of those each time the set doubles.
+	x.names[queue] = struct{}{}
+	if len(x.names) > x.sweepAt {
 		maps.DeleteFunc(x.names, func(name string, _ struct{}) bool { return !c.owns(name) })
 		x.sweepAt = 2*len(x.names) + 16
 	}
@@ -226,7 +229,7 @@ func (c *conn) owns(queue string) bool {
 func (c *conn) deleteExclusiveQueues() {
 	for name := range c.exclusive.names {
 		if c.owns(name) {
-			_, _ = c.engine.DeleteQueue(context.Background(), name, false, false) // it fails only with the broker
+			_, _ = c.engine.DeleteQueue(context.Background(), name, false, false) // it fails only if the broker is closed
 		}
 	}
 }

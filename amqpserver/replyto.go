@@ -20,18 +20,19 @@ func (ch *channel) consumeReplies(k *consumer) error {
 	return nil
 }
 
-// receiveReply must not hold up the responder, so a caller that does not read
-// loses replies.
+// receiveReply delivers a direct reply. It must not hold up the responder,
+// so a caller that does not read loses replies.
 func (k *consumer) receiveReply(m seam.Message) {
 	c := k.channel.conn
 	c.mu.Lock()
 	overflows := c.deliveryBytes >= replyWindow
-	isNews := overflows && !k.dropping
-	if k.dropping = overflows; !overflows && !k.stopped {
+	firstDrop := overflows && !k.dropping
+	k.dropping = overflows
+	if !overflows && !k.stopped {
 		k.push(&m, nil)
 	}
 	c.mu.Unlock()
-	if isNews {
+	if firstDrop {
 		c.warn("amqpserver: dropping direct replies to a client that does not read them")
 	}
 }

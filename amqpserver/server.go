@@ -31,7 +31,7 @@ type Server struct {
 	// Set by tests, through controls.
 	admitsAll atomic.Bool
 	skipped   atomic.Int64                  // a time.Duration
-	alarm     atomic.Pointer[chan struct{}] // while publishers are blocked; closed after
+	alarm     atomic.Pointer[chan struct{}] // set while publishers are blocked, and closed to release them
 
 	forwarder forwarder
 
@@ -105,12 +105,12 @@ func (s *Server) accept(l net.Listener) error {
 	const shortestPause, longestPause = 5 * time.Millisecond, 500 * time.Millisecond
 	for pause := shortestPause; ; {
 		socket, err := l.Accept()
-		var passing interface{ Temporary() bool } // such as running out of file descriptors
+		var temporary interface{ Temporary() bool } // such as running out of file descriptors
 		switch {
 		case err == nil:
 			pause = shortestPause
 			_ = s.serveConn(socket)
-		case errors.As(err, &passing) && passing.Temporary():
+		case errors.As(err, &temporary) && temporary.Temporary():
 			seam.Root.Engine(s.Broker).Logger().Warn("amqpserver: cannot accept a connection, and will try again", "error", err)
 			time.Sleep(pause)
 			pause = min(2*pause, longestPause)
@@ -147,7 +147,8 @@ func (s *Server) connections() []*conn {
 
 // Close stops the listeners, tells each client CONNECTION_FORCED and gives it a
 // second to answer. When it returns, unacknowledged messages are back in their
-// queues and exclusive queues are gone. The broker stays open.
+// queues and exclusive queues are gone. The broker stays open, and keeps what
+// delayed exchanges hold for the next server.
 func (s *Server) Close() error {
 	s.mu.Lock()
 	s.prepare()

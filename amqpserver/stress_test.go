@@ -30,7 +30,8 @@ func TestNothingIsLostOrRepeatedWhileConsumersComeAndGo(t *testing.T) {
 		mu.Lock()
 		defer mu.Unlock()
 		if assert.False(t, acked[body], "%s came again after its ack", body) {
-			if acked[body] = true; len(acked) == n {
+			acked[body] = true
+			if len(acked) == n {
 				close(finished)
 			}
 		}

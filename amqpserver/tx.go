@@ -141,7 +141,7 @@ func (ch *channel) resetTx() {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	all := ch.takeUpTo(ch.lastTag, nil)
+	all := ch.takeUnackedUpTo(ch.lastTag, nil)
 	for _, s := range settlements {
 		all = append(all, s.deliveries...)
 	}

@@ -14,28 +14,29 @@ const writeSize = 128 << 10
 
 var errWriteFailed = errors.New("cannot write to the client")
 
-// writer is the state of the goroutine that empties a connection's outbox.
+// writer is the state of the goroutine that writes a connection's outbox to its socket.
 type writer struct {
 	*conn
 	buffer     []byte
 	scratch    []byte // for properties
 	deliver    wire.Method
-	autoAcked  []seam.Lease // in the buffer
-	beats      *time.Ticker
+	autoAcked  []seam.Lease // whose deliveries are in buffer
+	heartbeats *time.Ticker
 	brokerDone <-chan struct{} // nil once it has been seen
-	batches    int             // written since the last tick, its heartbeat aside
+	batches    int             // written since the last tick; -1 makes a heartbeat not count
 }
 
 func (c *conn) write() {
 	w := writer{conn: c, deliver: wire.Method{ID: wire.BasicDeliver}, brokerDone: c.engine.Done()}
 	defer func() {
-		if w.beats != nil {
-			w.beats.Stop()
+		if w.heartbeats != nil {
+			w.heartbeats.Stop()
 		}
 	}()
 	var batch []item
 	for {
-		if batch = w.next(batch); len(batch) == 0 {
+		batch = w.next(batch)
+		if len(batch) == 0 {
 			return
 		}
 		if unsent, err := w.writeAll(batch); err != nil {
@@ -51,13 +52,14 @@ func (c *conn) write() {
 	}
 }
 
-// next waits for items, and leaves spare in their place. It returns none at the end.
+// next waits for items and takes them all, leaving the outbox spare to fill. It sends
+// heartbeats meanwhile, and returns nothing once the output has ended.
 func (w *writer) next(spare []item) []item {
 	for {
 		w.mu.Lock()
-		commit := w.confirmCommitted()
-		if w.beats == nil && w.heartbeat > 0 {
-			w.beats = time.NewTicker(w.heartbeat / 2)
+		commit := w.confirmStored()
+		if w.heartbeats == nil && w.heartbeat > 0 {
+			w.heartbeats = time.NewTicker(w.heartbeat / 2)
 		}
 		if batch := w.items; len(batch) > 0 || w.outputEnded {
 			w.items, w.asleep = spare[:0], false
@@ -71,8 +73,8 @@ func (w *writer) next(spare []item) []item {
 		w.mu.Unlock()
 
 		var tick <-chan time.Time
-		if w.beats != nil {
-			tick = w.beats.C
+		if w.heartbeats != nil {
+			tick = w.heartbeats.C
 		}
 		select {
 		case <-w.wake:
@@ -82,7 +84,7 @@ func (w *writer) next(spare []item) []item {
 			w.shutDown()
 		case <-tick:
 			if w.batches <= 0 {
-				w.buffer, w.scratch, spare = nil, nil, nil // an idle connection keeps little
+				w.buffer, w.scratch, spare = nil, nil, nil // so that an idle connection holds no buffers
 				w.enqueue(item{frames: wire.AppendFrame(nil, wire.FrameHeartbeat, 0, nil)})
 				w.batches = -1
 			} else {
@@ -92,11 +94,12 @@ func (w *writer) next(spare []item) []item {
 	}
 }
 
-// writeAll returns, with an error, the items that it had not begun.
+// writeAll writes a batch. After an error it returns the items that it had not begun.
 func (w *writer) writeAll(batch []item) (unsent []item, err error) {
 	for i := range batch {
 		it := &batch[i]
-		if w.buffer = append(w.buffer, it.frames...); it.message != nil {
+		w.buffer = append(w.buffer, it.frames...)
+		if it.message != nil {
 			err = w.addMessage(it)
 		}
 		if err == nil && len(w.buffer) >= writeSize {
@@ -119,11 +122,12 @@ func (w *writer) addMessage(it *item) error {
 	if k := it.consumer; k != nil {
 		d := &w.deliver
 		d.ConsumerTag, d.DeliveryTag, d.Redelivered, d.Exchange, d.Key = k.tag, it.tag, it.redelivered(), env.Exchange, env.Key
-		if w.buffer = d.Append(w.buffer, channel); k.noAck && it.lease != nil {
+		w.buffer = d.Append(w.buffer, channel)
+		if k.noAck && it.lease != nil {
 			w.autoAcked = append(w.autoAcked, it.lease)
 		}
 	}
-	properties := asPublished(m, env, it.quorum)
+	properties := unchangedProperties(m, env, it.quorum)
 	if properties == nil {
 		w.scratch = propertiesOf(m, env, it.quorum).Append(w.scratch[:0])
 		properties = w.scratch
@@ -141,8 +145,8 @@ func (w *writer) addMessage(it *item) error {
 	return nil
 }
 
-// flush acknowledges first, so that a client never sees a message that the
-// broker still counts as in flight.
+// flush writes the buffer. It settles auto-ack deliveries first, so that
+// a client never sees a message that the broker still counts as in flight.
 func (w *writer) flush() error {
 	if len(w.autoAcked) > 0 {
 		w.engine.Settle(seam.Outcome{Verb: seam.Ack}, w.autoAcked...)
@@ -153,8 +157,9 @@ func (w *writer) flush() error {
 		return nil
 	}
 	_, err := w.socket.Write(w.buffer)
-	if w.buffer = w.buffer[:0]; w.answerBytes.Load() > answerWindow {
-		signal(w.drained) // the client is slow, but not dead
+	w.buffer = w.buffer[:0]
+	if w.answerBytes.Load() > answerWindow {
+		signal(w.drained) // restarts the reader's time limit, since the client is still reading
 	}
 	return err
 }

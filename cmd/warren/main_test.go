@@ -217,6 +217,18 @@ func TestDefinitionsAreDeclaredAtEachStart(t *testing.T) {
 	}
 }
 
+func TestAnExportLoadsUnderTheSameVirtualHost(t *testing.T) {
+	t.Parallel()
+	p := start(t, nil, "-vhost", "shop", "-http", "127.0.0.1:0")
+	declare(t, channel(t, p.url), "jobs")
+	status, export := request(t, http.MethodGet, withUser(t, p.line(t), "guest", "guest")+"?page=export")
+	require.Equal(t, http.StatusOK, status)
+
+	p = start(t, nil, "-vhost", "shop", "-definitions", tempFile(t, export))
+
+	assert.Empty(t, drain(t, channel(t, p.url), "jobs"))
+}
+
 func TestTheDashboardTakesTheSameCredentials(t *testing.T) {
 	t.Parallel()
 	p := start(t, asAda, "-http", "127.0.0.1:0")

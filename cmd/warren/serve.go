@@ -61,6 +61,7 @@ func serve(ctx context.Context, c config) (err error) {
 	ready := amqpURL(amqpListener, who, vhost) + "\n"
 
 	if httpListener != nil {
+		c.dashboard.VirtualHost = vhost
 		web := newWebServer(who.guard(dashboard.Handler(broker, c.dashboard)))
 		serving.Go(func() { failed <- web.Serve(httpListener) })
 		defer web.Close()
