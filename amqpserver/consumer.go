@@ -129,25 +129,22 @@ func (k *consumer) Cancelled(why error) {
 	}
 }
 
-// returnCredit takes settled deliveries off their prefetch counts.
+// returnCredit takes deliveries off their consumers' prefetch counts, before they are settled.
 func (c *conn) returnCredit(deliveries []unacked) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, u := range deliveries {
-		k := u.consumer
-		k.unacked--
-		if !k.isGet() { // RabbitMQ gives the channel nothing back for a get, even one that it counted
-			k.channel.prefetchUsed = max(k.channel.prefetchUsed-1, 0)
-		}
+		u.consumer.unacked--
 	}
 }
 
-// resumeAfterCredit follows returnCredit, and resumes the consumers that were waiting for it.
+// resumeAfterCredit follows the settling of deliveries. Only now does their channel get
+// its credit back, so that the consumer that has waited longest for it goes first.
 func (c *conn) resumeAfterCredit(deliveries []unacked) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, u := range deliveries {
-		k, ch := u.consumer, u.consumer.channel
+		k := u.consumer
 		if k.atPrefetch {
 			k.atPrefetch = false
 			k.askForMore()
@@ -156,6 +153,13 @@ func (c *conn) resumeAfterCredit(deliveries []unacked) {
 			k.detachWhenIdle = false
 			c.unlocked(k.detach)
 		}
+	}
+	for _, u := range deliveries {
+		if u.consumer.isGet() {
+			continue // RabbitMQ gives the channel nothing back for a get, even one that it counted
+		}
+		ch := u.consumer.channel
+		ch.prefetchUsed = max(ch.prefetchUsed-1, 0)
 		if len(ch.awaitingCredit) > 0 {
 			c.resumeWhile(&ch.awaitingCredit, ch.hasCredit)
 		}

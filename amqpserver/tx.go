@@ -98,6 +98,9 @@ func (ch *channel) commit() error {
 	r, reachedQueues := ch.tx.receipt, false
 	for i := range ch.tx.publishes {
 		p := &ch.tx.publishes[i]
+		if i := slices.IndexFunc(p.Queues.Value, ch.conn.isGone); i >= 0 {
+			return resourceError.because("failed to deliver message: %v was deleted before the commit", ch.conn.queueNamed(p.Queues.Value[i]))
+		}
 		sent, err := ch.sendOrReturn(p)
 		if err != nil {
 			return err
@@ -125,6 +128,11 @@ func (ch *channel) commit() error {
 		ch.reply(wire.TxCommitOk)
 	}
 	return nil
+}
+
+func (c *conn) isGone(queue string) bool {
+	_, exists := c.engine.Queue(queue, false)
+	return !exists
 }
 
 // resetTx empties the transaction, if there is one. What it was to settle is

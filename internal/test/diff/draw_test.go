@@ -52,6 +52,7 @@ func (p *program) draw(steps int) {
 		}
 	}
 	p.prioritizing, p.prefetching = p.chance(50), p.chance(75)
+	p.sharingPrefetch = p.prefetching && p.chance(40)
 	for i := range allExchanges {
 		p.declareExchange(i)
 	}

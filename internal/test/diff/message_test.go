@@ -38,6 +38,7 @@ func (p *program) message(id uint16) frame {
 		if hasQuorum {
 			props.Expiration = "3600000"
 		}
+		p.expired[f.Body] = props.Expiration == "0"
 	}
 	if p.chance(10) {
 		props.MessageID, props.CorrelationID, props.ReplyTo, props.ContentType = "id", "correlation", "reply", "text/plain"
@@ -90,12 +91,14 @@ func (p *program) consume() {
 	i := p.anyQueue()
 	id := p.channelOf(i)
 	if p.prefetching && p.chance(80) {
-		p.do(id, wire.Method{ID: wire.BasicQos, PrefetchCount: oneOf[uint16](p, 1, 1, 2, 3, 0), Global: p.chance(30) && !p.quorum[i]})
+		p.do(id, wire.Method{ID: wire.BasicQos, PrefetchCount: oneOf[uint16](p, 1, 1, 2, 3, 0), Global: p.sharingPrefetch && p.chance(60) && !p.quorum[i]})
 	}
 	p.serial++
 	m := wire.Method{ID: wire.BasicConsume, Queue: p.queue(i), ConsumerTag: fmt.Sprint("c", p.serial), Exclusive: p.chance(7)}
 	m.NoAck = p.chance(12)
-	if p.chance(30) {
+	if p.sharingPrefetch && !p.quorum[i] { // turns among equals under a channel's limit are a listed difference
+		m.Args = map[string]any{"x-priority": int32((p.IntN(5)-2)*1000 + p.serial)}
+	} else if p.chance(30) {
 		m.Args = map[string]any{"x-priority": oneOf[int32](p, -1, 1, 5)}
 	}
 	p.do(id, m)
@@ -125,6 +128,10 @@ func (p *program) settle() {
 
 func (p *program) cancel() {
 	if id, ch := p.channelWhere(func(ch *channel) bool { return len(ch.consumers) > 0 }); ch != nil {
+		singleActive := p.declared[p.queue(queueOf(id))].Args["x-single-active-consumer"] == true
+		if singleActive && p.quorum[queueOf(id)] && (hasUnacked(ch) || ch.tx) {
+			return // whether it still counts as a consumer is a listed difference
+		}
 		p.do(id, wire.Method{ID: wire.BasicCancel, ConsumerTag: oneOf(p, slices.Sorted(maps.Keys(ch.consumers))...)})
 	}
 }

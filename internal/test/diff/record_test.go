@@ -43,9 +43,11 @@ type program struct {
 	steps                     []step
 	channels                  map[uint16]*channel
 	declared                  map[string]wire.Method // the last declaration of each name that worked
+	expired                   map[string]bool        // the bodies that had a TTL of 0
 	bindings                  []wire.Method
 	quorum                    [allQueues]bool
 	prioritizing, prefetching bool
+	sharingPrefetch           bool // channels may have a limit of their own
 	serial                    int
 	over                      bool // no more can be compared
 }
@@ -65,7 +67,7 @@ func record(t *testing.T, seed uint64, prefix string, uri amqp.URI) (steps []ste
 		}
 		p := &program{
 			Rand: rand.New(rand.NewPCG(seed, 0)), names: names(prefix), broker: broker, client: dial(), probe: newProbe(dial()),
-			channels: map[uint16]*channel{}, declared: map[string]wire.Method{},
+			channels: map[uint16]*channel{}, declared: map[string]wire.Method{}, expired: map[string]bool{},
 		}
 		defer p.client.Close()
 		defer p.probe.Close()
@@ -83,6 +85,32 @@ func (p *program) queues() (names []string) {
 		}
 	}
 	return names
+}
+
+// interleavesQuorumConsumers reports whether a quorum queue served several consumers
+// of one channel at once. The order between them is a listed difference.
+func (p *program) interleavesQuorumConsumers(answers []frame) bool {
+	served := map[uint16]string{}
+	for _, f := range answers {
+		if f.ID != wire.BasicDeliver || !p.quorum[queueOf(f.Channel)] {
+			continue
+		}
+		if tag, ok := served[f.Channel]; ok && tag != f.ConsumerTag {
+			return true
+		}
+		served[f.Channel] = f.ConsumerTag
+	}
+	return false
+}
+
+// closesOverExpiredHead reports whether f closes a channel of a priority queue whose
+// head is past its TTL. That RabbitMQ may expire it then is a listed difference.
+func (p *program) closesOverExpiredHead(f frame) bool {
+	if f.Channel < firstOfQueues || f.ID != wire.ChannelClose && f.ID != wire.ChannelCloseOk {
+		return false
+	}
+	head, _ := p.broker.Peek(p.queue(queueOf(f.Channel)), 1) // none if it is missing
+	return len(head) > 0 && p.expired[string(head[0].Body.([]byte))]
 }
 
 func (p *program) exists(queue string) bool { return slices.Contains(p.queues(), queue) }
@@ -125,6 +153,10 @@ func (p *program) run(frames ...frame) {
 	p.client.Send(frames...)
 	time.Sleep(time.Second) // of the fake clock, which moves once all is still
 	s.answers = p.client.Take(len(p.client.Incoming), patience)
+	if p.interleavesQuorumConsumers(s.answers) || slices.ContainsFunc(s.answers, p.closesOverExpiredHead) {
+		p.over = true
+		return
+	}
 	s.queues = slices.Compact(slices.Sorted(slices.Values(append(s.queues, p.queues()...))))
 	if slices.ContainsFunc(s.answers, func(f frame) bool { return f.ID == wire.ConnectionClose }) {
 		s.queues = nil // a connection holds on to its consumers until it is answered, or for a while

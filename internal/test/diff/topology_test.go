@@ -39,6 +39,9 @@ func (p *program) declare(name string, m wire.Method) {
 func (p *program) declareQueue(i int) {
 	if !p.exists(p.queue(i)) {
 		p.closeChannelsOf(i) // RabbitMQ would take an old delivery's tag for a message of the new queue
+		if p.channels[transacting] != nil {
+			p.do(transacting, wire.Method{ID: wire.TxRollback}) // a commit to a queue that was replaced is a listed difference
+		}
 	}
 	args := map[string]any{}
 	m := wire.Method{ID: wire.QueueDeclare, Queue: p.queue(i), Durable: true, Args: args}
@@ -62,7 +65,10 @@ func (p *program) declareQueue(i int) {
 	maybe(30, "x-max-length", int32(0), int32(1), int64(2), int16(3), int32(5))
 	maybe(15, "x-max-length-bytes", int32(0), int32(10), int64(25))
 	maybe(15, "x-message-ttl", int32(0), int32(3_600_000))
-	maybe(12, "x-single-active-consumer", true, true, false)
+	// The length limit of a quorum queue whose active consumer's channel closes is a listed difference.
+	if limited := args["x-max-length"] != nil || args["x-max-length-bytes"] != nil; !limited || !p.quorum[i] {
+		maybe(12, "x-single-active-consumer", true, true, false)
+	}
 	switch partner := p.queue((i + workQueues) % allQueues); {
 	case i < workQueues && p.chance(50):
 		args["x-dead-letter-exchange"] = p.exchange(workExchanges + i)

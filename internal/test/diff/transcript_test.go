@@ -36,6 +36,9 @@ func transcribe(frames []frame) string {
 	})
 	var b strings.Builder
 	for _, f := range frames {
+		if strings.HasPrefix(f.Text, "RESOURCE_ERROR - failed to deliver message:") {
+			f.Text = "" // RabbitMQ's goes on with an Erlang term
+		}
 		fmt.Fprintf(&b, "    < %v\n", f)
 	}
 	return b.String()
