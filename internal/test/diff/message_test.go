@@ -91,7 +91,9 @@ func (p *program) consume() {
 	i := p.anyQueue()
 	id := p.channelOf(i)
 	if p.prefetching && p.chance(80) {
-		p.do(id, wire.Method{ID: wire.BasicQos, PrefetchCount: oneOf[uint16](p, 1, 1, 2, 3, 0), Global: p.sharingPrefetch && p.chance(60) && !p.quorum[i]})
+		prefetch := oneOf[uint16](p, 1, 1, 2, 3, 0)
+		global := p.sharingPrefetch && p.chance(60) && !p.quorum[i] && !p.inCycle(i) // a returning dead letter would race with the limit
+		p.do(id, wire.Method{ID: wire.BasicQos, PrefetchCount: prefetch, Global: global})
 	}
 	p.serial++
 	m := wire.Method{ID: wire.BasicConsume, Queue: p.queue(i), ConsumerTag: fmt.Sprint("c", p.serial), Exclusive: p.chance(7)}
