@@ -2,157 +2,202 @@ package warren
 
 import (
 	"cmp"
-	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/google/btree"
 
 	"github.com/warren/warren/internal/wheel"
 )
 
-// alarm is a queue's one runtime timer, which sleeps until the first deadline
-// on any of the queue's wheels. It may ring early, and then finds nothing to do.
+// alarm is a queue's one runtime timer, which sleeps until the first deadline of
+// any of the queue's parts. It may ring early, and then finds nothing to do.
 type alarm struct {
-	at    int64
-	timer *time.Timer
+	q           *queue
+	at          atomic.Int64 // changes under the queue's lock
+	timer       *time.Timer
+	watchesWall bool // the queue is on the broker's wallWatch
+}
+
+func (a *alarm) nextDeadline() int64 {
+	q := a.q
+	return min(q.delays.next(), q.ready.nextExpiry(), q.groups.waiting.nextExpiry(), deadline(q.expiry.at), deadline(q.deadLetters.retryAt))
+}
+
+// deadline is when an alarm for t rings, where zero is never.
+func deadline(t int64) int64 {
+	if t == 0 {
+		return wheel.Never
+	}
+	return wheel.RoundUp(t)
+}
+
+// review is the alarm's part in each unlock. It brings the alarm forward if it has to.
+func (a *alarm) review() {
+	q, next := a.q, a.nextDeadline()
+	if next == wheel.Never && q.delays.wallExpiries == 0 || q.gone != nil || !q.broker.started.Load() {
+		return
+	}
+	if !a.watchesWall && q.clock.CanStep() && q.delays.hasWallDeadlines() {
+		a.watchesWall = true
+		q.broker.wallWatch.add(q)
+	}
+	if next >= a.at.Load() {
+		return
+	}
+	a.at.Store(next)
+	if wait := time.Duration(next - q.clock.Now()); a.timer == nil {
+		a.timer = time.AfterFunc(wait, a.ring)
+	} else {
+		a.timer.Reset(wait)
+	}
 }
 
 func (a *alarm) stop() {
-	if a.at = wheel.Never; a.timer != nil {
+	a.at.Store(wheel.Never)
+	if a.timer != nil {
 		a.timer.Stop()
 	}
 }
 
-func (q *queue) nextDeadline() int64 {
-	return min(q.held.Next(), q.ready.nextExpiry(), q.behind.nextExpiry(), q.expiry.deadline(), q.outbox.deadline())
-}
-
-// arm brings the alarm forward if it has to.
-func (q *queue) arm() {
-	if q.broker.clock.canStep && !q.held.watched && q.gone == nil && q.held.followWall() {
-		q.held.watched = true
-		q.broker.watchWallClock(q)
-	}
-	next := q.nextDeadline()
-	if next >= q.alarm.at || q.gone != nil || !q.broker.started.Load() {
-		return
-	}
-	q.alarm.at = next
-	wait := time.Duration(next - q.broker.clock.now())
-	if q.alarm.timer == nil {
-		q.alarm.timer = time.AfterFunc(wait, q.ring)
-	} else {
-		q.alarm.timer.Reset(wait)
+func (a *alarm) ring() {
+	if b := a.q.broker; b.enterTask() {
+		defer b.leaveTask()
+		now, _ := a.q.clock.Read()
+		a.runDeadlines(now)
 	}
 }
 
-func (q *queue) ring() {
-	if b := q.broker; b.tasks.enter() {
-		defer b.tasks.leave()
-		b.host.busy.add(1)
-		defer b.host.busy.add(-1)
-		now, _ := b.clock.read()
-		q.runDeadlines(now)
+// catchUp runs what is due, for a caller who would otherwise race the alarm.
+func (a *alarm) catchUp() {
+	if at := a.at.Load(); at != wheel.Never {
+		if now, _ := a.q.clock.Read(); at <= now {
+			a.runDeadlines(now)
+		}
+	}
+}
+
+func (b *Broker) catchUp() {
+	for q := range b.queues.All {
+		q.alarm.catchUp()
 	}
 }
 
 // runDeadlines does what is due by now, in order of time, and sets the alarm
-// afresh. It lets go of the lock now and then, for the queue's other users.
-func (q *queue) runDeadlines(now int64) {
+// afresh. It takes the lock, and lets go of it now and then for the queue's other users.
+func (a *alarm) runDeadlines(now int64) {
+	q := a.q
 	for more := true; more; {
-		var c chores
 		q.lock()
-		// Publishers that saw the old alarm must get in before it moves.
-		q.absorb(true)
-		q.followWallClock()
-		if more = q.gone == nil && q.runSomeDeadlines(now, &c); !more {
-			q.alarm.stop()
+		q.inbox.seal() // publishers that saw the old alarm must get in before it moves
+		q.delays.followWallClock()
+		more = q.gone == nil && a.runSome(now)
+		if !more {
+			a.stop()
 		}
-		q.release(&c)
-		c.run()
+		q.unlock(nil)
 	}
 }
 
-func (q *queue) runSomeDeadlines(now int64, c *chores) (more bool) {
-	const stint = 2 * runLength
-	for done := 0; done < stint; done++ {
-		switch next := q.nextDeadline(); {
+func (a *alarm) runSome(now int64) (more bool) {
+	const most = 2 * segmentLength
+	q := a.q
+	for done := 0; done < most; done++ {
+		switch next := a.nextDeadline(); {
 		case next > now:
 			return false
 		case next == q.ready.nextExpiry():
 			done += q.expire(&q.ready, ready, next)
-		case next == q.behind.nextExpiry():
-			done += q.expire(&q.behind, behind, next)
-		case next == q.held.Next():
-			done += q.releaseHeld(next, stint)
-		case next == q.outbox.deadline():
-			q.outbox.retryAt, q.outbox.mustReroute = 0, q.outbox.length > 0
+		case next == q.groups.waiting.nextExpiry():
+			done += q.expire(&q.groups.waiting, groupWaiting, next)
+		case next == q.delays.next():
+			done += q.delays.release(next, most)
+		case next == deadline(q.deadLetters.retryAt):
+			q.deadLetters.retry()
 		default:
-			q.expiry.ending = true
-			c.expire(q)
+			q.expiry.runOut()
 			return false
 		}
 	}
 	return true
 }
 
-// catchUp runs what is due, for a caller who would otherwise race the alarm.
-func (q *queue) catchUp() {
-	q.mu.Lock()
-	at := q.alarm.at
-	q.mu.Unlock()
-	if at != wheel.Never {
-		if now, _ := q.broker.clock.read(); at <= now {
-			q.runDeadlines(now)
-		}
+// peek is nextDeadline for a caller who holds no lock.
+func (a *alarm) peek() int64 {
+	a.q.lock()
+	defer a.q.unlock(nil)
+	if a.q.gone != nil {
+		return wheel.Never
 	}
-}
-
-func (b *Broker) catchUp() {
-	for q := range b.queues.all {
-		q.catchUp()
-	}
-}
-
-type pendingDeadline struct {
-	at int64
-	q  *queue
-}
-
-func (q *queue) pendingDeadline() pendingDeadline {
-	q.lock()
-	defer q.unlock()
-	if q.gone != nil {
-		return pendingDeadline{wheel.Never, q}
-	}
-	return pendingDeadline{q.nextDeadline(), q}
+	return a.nextDeadline()
 }
 
 // runOverdue does what is due in all queues, in order of time across them, after
 // the clock has jumped. It then sets every alarm afresh.
 func (b *Broker) runOverdue() {
-	now, _ := b.clock.read()
-	var overdue []pendingDeadline // the soonest last
-	for q := range b.queues.all {
-		if d := q.pendingDeadline(); d.at <= now {
-			overdue = append(overdue, d)
+	type overdue struct {
+		at int64
+		q  *queue
+	}
+	const degree = 16
+	queues := btree.NewG(degree, func(a, b overdue) bool { return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.q.name, b.q.name)) < 0 })
+	now, _ := b.bus.clock.Read()
+	enlist := func(q *queue) {
+		if at := q.alarm.peek(); at <= now {
+			queues.ReplaceOrInsert(overdue{at, q})
 		}
 	}
-	latestFirst := func(a, b pendingDeadline) int {
-		return cmp.Or(cmp.Compare(b.at, a.at), cmp.Compare(b.q.name, a.q.name))
+	for q := range b.queues.All {
+		enlist(q)
 	}
-	slices.SortFunc(overdue, latestFirst)
-	for len(overdue) > 0 {
-		q, until := overdue[len(overdue)-1].q, now
-		if overdue = overdue[:len(overdue)-1]; len(overdue) > 0 {
-			until = overdue[len(overdue)-1].at
+	for first, ok := queues.DeleteMin(); ok; first, ok = queues.DeleteMin() {
+		until := now
+		if second, ok := queues.Min(); ok {
+			until = second.at
 		}
-		q.runDeadlines(until)
-		if d := q.pendingDeadline(); d.at <= now {
-			i, _ := slices.BinarySearchFunc(overdue, d, latestFirst)
-			overdue = slices.Insert(overdue, i, d)
-		}
+		first.q.alarm.runDeadlines(until)
+		enlist(first.q)
 	}
 	b.started.Store(true)
-	for q := range b.queues.all {
-		q.runDeadlines(now)
+	for q := range b.queues.All {
+		q.alarm.runDeadlines(now)
 	}
+}
+
+// wallWatch looks at the wall clock now and then, for as long as some queue has
+// a deadline that follows it. A runtime timer does not notice a step.
+type wallWatch struct {
+	mu     sync.Mutex
+	queues []*queue
+	timer  *time.Timer
+}
+
+func (w *wallWatch) add(q *queue) {
+	const every = 30 * time.Second
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.queues = append(w.queues, q)
+	if len(w.queues) == 1 {
+		w.timer = time.AfterFunc(every, w.look)
+	}
+}
+
+func (w *wallWatch) look() {
+	for _, q := range w.stop() {
+		q.lock()
+		q.alarm.watchesWall = false // the unlock adds it again, if need be
+		q.unlock(nil)
+		q.alarm.ring()
+	}
+}
+
+func (w *wallWatch) stop() (watched []*queue) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	watched, w.queues = w.queues, nil
+	return watched
 }

@@ -4,15 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
+	"log/slog"
 	"slices"
-	"strings"
-	"sync"
-	"sync/atomic"
 
-	"github.com/warren/warren/internal/compact"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/codec"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/handler"
+	"github.com/warren/warren/internal/message"
 )
 
 // Bus is what the typed functions run on: a *[Broker], a *rabbitmq.Bus, or a
@@ -25,201 +25,115 @@ type Bus interface {
 	Shutdown(ctx context.Context) error
 	Close() error
 
-	core() *host
+	core() *busCore
 }
 
-// host is the part of a bus that runs the user's code, whatever carries the messages.
-type host struct {
+// busCore is what every bus has, whatever carries its messages. It implements [bridge.Host].
+type busCore struct {
 	settings
-	transport seam.Transport
+	clock     clock.Clock
+	transport bridge.Transport
 	broker    *Broker // nil if the transport is remote
-	badOption error
-	clock     clock
-
-	stage  atomic.Int32
-	closed chan struct{}
-	// direct is set while a publish needs nothing but a route.
-	direct atomic.Bool
-
-	_       cacheLine // publishers read what is above, and workers write what is below
-	busy    gauge     // awake workers, and the broker's own work
-	looping gauge     // awake Deliveries loops
-
-	mu        sync.Mutex
-	consumers compact.Set[*Consumer]
-	onClose   []func()
-	draining  sync.Once
-	ending    ending // set before closed is
-
-	logging atomic.Int64 // goroutines in the user's logger
-	repeats repeats
+	direct    bool    // a publish needs nothing but a route: no hook or extension sees it
+	handlers  handler.Supervisor
 }
 
-const (
-	running = iota
-	draining
-	stopped
-)
-
-// ending is how a bus closed.
-type ending struct {
-	graceful bool
-	lost     map[string]int
-	err      error
-}
-
-func hostOf(bus Bus) (*host, error) {
+func coreOf(bus Bus) (*busCore, error) {
 	if bus == nil || bus.core() == nil {
-		return nil, badArgument("bus", "it is nil")
+		return nil, errs.BadArgument("bus", "it is nil")
 	}
 	return bus.core(), nil
 }
 
-func (h *host) begin(opts []Option) {
-	h.closed = make(chan struct{})
-	h.clock.begin()
-	h.badOption = h.configure(opts)
-	intercepted := slices.ContainsFunc(h.hooks, func(k Hooks) bool { return k.Publish != nil }) ||
-		slices.ContainsFunc(h.extensions, func(x seam.Extension) bool { return x.Fault != nil || x.Published != nil })
-	h.direct.Store(h.badOption == nil && !intercepted)
+func (c *busCore) configure(opts []Option) {
+	c.clock.Start()
+	c.log.Clock = &c.clock
+	c.coder.Format, c.coder.MaxBytes, c.queueLength = codec.JSON{}, defaultMessageBytes, defaultQueueLength
+	c.handlers.Init(&c.log, c.applyAll(opts))
 }
 
-func (h *host) opened(bus Bus) {
-	for _, x := range h.extensions {
+// connect finishes the making of bus, whose core c is.
+func (c *busCore) connect(bus Bus, transport bridge.Transport) {
+	c.transport = transport
+	c.handlers.Use(transport)
+	c.direct = c.broker != nil && c.handlers.Err() == nil &&
+		!slices.ContainsFunc(c.hooks, func(k Hooks) bool { return k.Publish != nil }) &&
+		!slices.ContainsFunc(c.extensions, func(x bridge.Extension) bool { return x.Fault != nil || x.Published != nil })
+	for _, x := range c.extensions {
 		if x.Opened == nil {
 			continue
 		}
 		if closed := x.Opened(bus); closed != nil {
-			h.onClose = append(h.onClose, closed)
+			c.handlers.OnClose(closed)
 		}
 	}
 }
 
-// MaxMessageBytes implements [seam.Host].
-func (h *host) MaxMessageBytes() int { return h.limits.MessageBytes }
+func (c *busCore) Logger() *slog.Logger { return c.log.Logger() }
+func (c *busCore) MaxMessageBytes() int { return c.coder.MaxBytes }
 
-func (h *host) usable() error {
-	if h.stage.Load() == stopped {
-		return errorf("%w", ErrClosed)
-	}
-	return h.badOption
+func (c *busCore) Encode(body any, env *message.Envelope) ([]byte, *message.Envelope, error) {
+	return c.coder.Encode(body, env)
 }
 
-var errShuttingDown = errorf("%w: it is shutting down, and takes publishes only with the context of a running handler", ErrClosed)
+// usable is nil if a call with ctx may go on.
+func (c *busCore) usable(ctx context.Context) error { return cmp.Or(c.handlers.Err(), ctx.Err()) }
 
-// accepts says whether a publish with ctx may go on. Replies always may, since
-// somebody is waiting for them.
-func (h *host) accepts(ctx context.Context, env *seam.Envelope) error {
-	if h.stage.Load() == draining && h.handlerOf(ctx) == nil && !isReply(env) {
-		return errShuttingDown
+// accepts is usable for a publish. A reply passes during a shutdown too, since
+// somebody is waiting for it.
+func (c *busCore) accepts(ctx context.Context, env *message.Envelope) error {
+	if c.handlers.TurnsAway(ctx) && !env.IsReply() {
+		return handler.ErrShuttingDown
 	}
-	return cmp.Or(h.usable(), ctx.Err())
+	return c.usable(ctx)
 }
 
-func (h *host) declare(ctx context.Context, defs []Definition) error {
-	t, err := topologyOf(defs, false)
-	if err = cmp.Or(h.usable(), err); err != nil {
-		return err
-	}
-	return h.transport.Declare(ctx, t)
+// remoteBus is a Bus whose messages are in another process.
+type remoteBus struct {
+	bus    busCore
+	remote bridge.Remote
 }
 
-func (h *host) delete(ctx context.Context, defs []Definition) error {
-	t, err := topologyOf(defs, true)
-	if err = cmp.Or(h.usable(), err); err != nil {
-		return err
+func dialRemote(opts []Option, dial func(bridge.Host) (bridge.Remote, error)) (*remoteBus, error) {
+	b := new(remoteBus)
+	b.bus.configure(opts)
+	b.bus.coder.Remote = true
+	err := b.bus.handlers.Err()
+	if err == nil && b.bus.queueLength != defaultQueueLength {
+		err = errs.Errorf("%w on RabbitMQ: Limits.QueueLength; give a queue a MaxLength", errors.ErrUnsupported)
 	}
-	return h.transport.Delete(ctx, t)
+	if err == nil {
+		b.remote, err = dial(&b.bus)
+	}
+	if err != nil {
+		return nil, err
+	}
+	b.bus.connect(b, b.remote)
+	return b, nil
 }
 
-func (h *host) shutdown(ctx context.Context) error {
-	if !h.stage.CompareAndSwap(running, draining) && h.stage.Load() == stopped {
-		return h.usable()
-	}
-	h.draining.Do(func() { // a second Shutdown must not see quiet before this is done
-		h.direct.Store(false)
-		h.transport.Drain()
-	})
-	defer h.standAside(ctx)()
-	err := h.awaitQuiet(ctx)
-	end, _ := h.end(true)
-	if !end.graceful {
-		err = h.usable()
-	} else if errors.Is(err, ErrClosed) {
-		err = nil // another Shutdown got there first
-	}
-	if len(end.lost) == 0 {
-		return errors.Join(err, end.err)
-	}
-	err = cmp.Or(err, ctx.Err())
-	var counts []string
-	for _, queue := range slices.Sorted(maps.Keys(end.lost)) {
-		counts = append(counts, fmt.Sprintf("%d in queue %q", end.lost[queue], queue))
-	}
-	return errors.Join(errorf("%w: %s", ErrLost, strings.Join(counts, ", ")), err, end.err)
+func (b *remoteBus) core() *busCore                     { return &b.bus }
+func (b *remoteBus) Shutdown(ctx context.Context) error { return b.bus.handlers.Shutdown(ctx) }
+func (b *remoteBus) Close() error                       { return b.bus.handlers.Close() }
+
+func (b *remoteBus) Declare(ctx context.Context, defs ...Definition) error {
+	return b.bus.withTopology(ctx, defs, false, b.remote.Declare)
 }
 
-// awaitQuiet waits for handlers and loops, which can give each other work.
-func (h *host) awaitQuiet(ctx context.Context) error {
-	for {
-		if err := cmp.Or(h.looping.wait(ctx, h.closed), h.busy.wait(ctx, h.closed)); err != nil {
-			return err
-		}
-		if h.looping.count.Load() == 0 && h.busy.count.Load() == 0 || h.stage.Load() == stopped {
-			return nil
-		}
-	}
+func (b *remoteBus) Delete(ctx context.Context, defs ...Definition) error {
+	return b.bus.withTopology(ctx, defs, true, b.remote.Delete)
 }
 
-func (h *host) close() error {
-	end, first := h.end(false)
-	if !first {
-		return nil
+func (b *remoteBus) Purge(ctx context.Context, queue string) (int, error) {
+	if err := b.bus.usable(ctx); err != nil {
+		return 0, err
 	}
-	for _, queue := range slices.Sorted(maps.Keys(end.lost)) {
-		h.Logger().Warn("warren: closing lost messages", "queue", queue, "count", end.lost[queue])
-	}
-	return end.err
+	return b.remote.Purge(ctx, queue)
 }
 
-// end closes the bus, and reports whether this call was the one that did. The
-// user's logger may call it, so while that runs it waits for no goroutine.
-func (h *host) end(graceful bool) (_ ending, first bool) {
-	h.mu.Lock()
-	first = h.stage.Swap(stopped) != stopped
-	consumers := slices.Clone(h.consumers.Members())
-	h.mu.Unlock()
-	if !first {
-		if !graceful && h.logging.Load() > 0 {
-			return ending{}, false
-		}
-		<-h.closed
-		return h.ending, false
+func (b *remoteBus) Redrive(ctx context.Context, queue string, ids ...string) (int, error) {
+	if err := b.bus.usable(ctx); err != nil {
+		return 0, err
 	}
-	h.direct.Store(false)
-	for _, c := range consumers {
-		c.noteEnd(queueError(c.queue, ErrClosed))
-	}
-	lost, err := h.transport.Close()
-	for _, c := range consumers {
-		c.cancel()
-		// A handler that waits for the shutdown has not failed its message.
-		if lost[c.queue] > 0 && graceful {
-			if lost[c.queue] -= c.standingAside(); lost[c.queue] <= 0 {
-				delete(lost, c.queue)
-			}
-		}
-	}
-	h.ending = ending{graceful, lost, err}
-	close(h.closed)
-	if h.logging.Load() == 0 {
-		for _, c := range consumers {
-			c.awaitSleepers()
-		}
-	}
-	h.flushCounts()
-	for _, closed := range h.onClose {
-		closed()
-	}
-	return h.ending, true
+	return b.remote.Redrive(ctx, queue, ids...)
 }

@@ -4,45 +4,60 @@ import (
 	"context"
 
 	"github.com/warren/warren/internal/compact"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/fifo"
 )
+
+// ID names the message, for [Broker.Cancel], [Replace] and [KeepFirst]. IDs need
+// not be unique.
+func ID(id string) PublishOption { return PublishOption{kind: optionID, text: id} }
+
+// Replace also cancels the waiting messages with this ID, atomically in each
+// queue. One that a handler has runs on, but is not retried.
+func Replace() PublishOption { return PublishOption{kind: optionReplace} }
+
+// KeepFirst makes the publish return [ErrDuplicate] while a message with this ID
+// waits or is in flight. With [Delay] or [At] it looks only at those that wait, so
+// that a job can schedule its own next run.
+func KeepFirst() PublishOption { return PublishOption{kind: optionKeepFirst} }
 
 // Cancel removes the waiting (ready, delayed or retrying) messages with that ID
 // from queue. It reports whether it removed one, which is then never delivered.
 func (b *Broker) Cancel(ctx context.Context, queue, id string) (bool, error) {
 	if id == "" {
-		return false, queueError(queue, invalid("ID", "it is empty"))
+		return false, errs.Queue(queue, errs.Invalid("ID", "it is empty"))
 	}
-	q, err := b.openQueue(ctx, queue)
+	q, err := b.lockQueue(ctx, queue)
 	if err != nil {
 		return false, err
 	}
-	q.buildIndex()
 	cancelled := q.cancel(id, "cancelled")
-	return cancelled, q.unlockAndCommit(ctx)
+	q.unlock(nil)
+	return cancelled, q.store.sync(ctx)
 }
 
 func (q *queue) cancel(id, how string) (found bool) {
-	for t := q.ids.first.Get(id); t != nil; {
-		next := t.sameID.next
+	q.ids.build(q)
+	var room [4]*ticket
+	for _, t := range q.ids.appendTickets(room[:0], id) {
 		if t.place.isInQueue() {
-			e := q.extract(t.spot)
+			e := q.remove(t.location)
 			q.discard(&e.content, how)
 			found = true
 		}
-		t = next
 	}
 	return found
 }
 
-// supersede marks the messages in flight with that ID as replaced. Their handlers
-// go on, but neither a failure nor a restart brings them back over their successor.
-func (q *queue) supersede(id string) {
-	for t := q.ids.first.Get(id); t != nil; t = t.sameID.next {
-		if t.place == inFlight && !t.superseded {
+// replace cancels the waiting messages with that ID, and marks those in flight.
+// Their handlers go on, but neither a failure nor a restart brings them back over
+// their successor.
+func (q *queue) replace(id string) {
+	q.cancel(id, "replaced")
+	for _, t := range q.ids.appendTickets(nil, id) {
+		if t.place == inFlight {
+			q.store.remove(&content{ticket: t})
 			t.superseded = true
-			if q.stored {
-				q.unstore(&content{ticket: t})
-			}
 		}
 	}
 }
@@ -52,128 +67,97 @@ func (q *queue) supersede(id string) {
 // message with an ID, since those are there to be cancelled.
 type idIndex struct {
 	built bool
-	first compact.Map[string, *ticket]
+	byID  compact.Map[string, fifo.Ring[ticket, *ticket]]
 	// Until it is built, leases that may have an ID are listed here: those that do,
 	// and workers' own, which change too often to list each time.
-	leased *lease
+	leases fifo.Ring[lease, *lease]
 }
 
-func (q *queue) track(e *entry) {
-	if e.env.ID == "" {
-		return
+// track follows a new entry into q, before it has a place.
+func (x *idIndex) track(q *queue, e *entry) {
+	if e.due != 0 && e.env.ID != "" {
+		x.build(q)
 	}
-	if e.due != 0 {
-		q.buildIndex()
-	}
-	if q.ids.built {
-		q.ids.add(&e.content)
-	}
+	x.add(&e.content)
 }
 
-func (q *queue) buildIndex() {
-	if q.ids.built {
+func (x *idIndex) build(q *queue) {
+	if x.built {
 		return
 	}
-	q.ids.built = true
-	q.each(func(at spot, c *content) {
+	x.built = true
+	q.each(func(at location, c *content) {
 		if c.env.ID != "" {
-			q.ids.add(c)
-			c.ticket.spot = at
+			x.add(c)
+			c.ticket.location = at
 		}
 	})
-	for q.ids.leased != nil {
-		l := q.ids.leased
-		q.ids.returned(l)
-		if l.out && l.env.ID != "" {
-			q.ids.add(&l.content)
+	for l := x.leases.First(); l != nil; l = x.leases.First() {
+		x.leases.Remove(l)
+		if l.out {
+			x.add(&l.content)
 			l.moveTo(inFlight)
 		}
 	}
 }
 
-// indexLate is for a dead letter that was out of the outbox, and so was missed
-// if the index was built meanwhile.
-func (q *queue) indexLate(c *content) {
-	if q.ids.built && c.env.ID != "" && (c.ticket == nil || !c.ticket.indexed) {
-		q.ids.add(c)
-	}
-}
-
+// add indexes c, if it has an ID and the index is built and lacks it.
 func (x *idIndex) add(c *content) {
-	t := c.ticketed()
-	t.indexed, t.sameID.next = true, x.first.Get(c.env.ID)
-	if t.sameID.next != nil {
-		t.sameID.next.sameID.previous = t
+	if !x.built || c.env.ID == "" || c.ticketed().sameID.Linked() {
+		return
 	}
-	x.first.Put(c.env.ID, t)
+	same := x.byID.Get(c.env.ID)
+	same.Push(c.ticket)
+	if same.First() == c.ticket {
+		x.byID.Put(c.env.ID, same)
+	}
 }
 
 func (x *idIndex) remove(c *content) {
-	t := c.ticket
-	if !t.indexed {
+	if !c.ticket.sameID.Linked() {
 		return
 	}
-	previous, next := t.sameID.previous, t.sameID.next
-	if next != nil {
-		next.sameID.previous = previous
+	same := x.byID.Get(c.env.ID)
+	same.Remove(c.ticket)
+	if same.First() == nil {
+		x.byID.Delete(c.env.ID)
+	} else {
+		x.byID.Put(c.env.ID, same)
 	}
-	switch {
-	case previous != nil:
-		previous.sameID.next = next
-	case next != nil:
-		x.first.Put(c.env.ID, next)
-	default:
-		x.first.Delete(c.env.ID)
+}
+
+func (x *idIndex) appendTickets(to []*ticket, id string) []*ticket {
+	same := x.byID.Get(id)
+	for t := same.First(); t != nil; t = same.After(t) {
+		to = append(to, t)
 	}
-	t.indexed, t.sameID = false, links[ticket]{}
+	return to
 }
 
 // holds reports whether a message with that ID waits or, with inFlightToo, is in flight.
 func (x *idIndex) holds(id string, inFlightToo bool) bool {
-	t := x.first.Get(id)
+	same := x.byID.Get(id)
+	t := same.First()
 	for t != nil && t.place == inFlight && !inFlightToo {
-		t = t.sameID.next
+		t = same.After(t)
 	}
 	return t != nil
 }
 
-// replaced is the room that cancelling an ID would free.
-type replaced struct {
-	count int
-	load
-}
-
-func (x *idIndex) waiting(id string) (freed replaced) {
-	for t := x.first.Get(id); t != nil; t = t.sameID.next {
-		if t.place.isInQueue() && t.place != outgoing {
-			freed.count++
-			freed.add(t.place, t.due, 1, t.size)
+// usageOf is how many messages cancelling an ID would remove, and the room that they take.
+func (x *idIndex) usageOf(id string) (count int, freed usage) {
+	same := x.byID.Get(id)
+	for t := same.First(); t != nil; t = same.After(t) {
+		if t.place.isInQueue() && t.place != dead {
+			count++
+			freed.add(t.location, 1, t.size)
 		}
 	}
-	return freed
+	return count, freed
 }
 
-// lent lists a lease.
-func (x *idIndex) lent(l *lease) {
-	if x.built {
-		return
+func (x *idIndex) listLease(l *lease) {
+	if !x.built {
+		x.leases.Push(l)
 	}
-	if l.others.next = x.leased; x.leased != nil {
-		x.leased.others.previous = l
-	}
-	x.leased = l
-}
-
-// returned undoes lent.
-func (x *idIndex) returned(l *lease) {
-	previous, next := l.others.previous, l.others.next
-	if next != nil {
-		next.others.previous = previous
-	}
-	if previous != nil {
-		previous.others.next = next
-	} else if x.leased == l {
-		x.leased = next
-	}
-	l.others = links[lease]{}
 }

@@ -5,23 +5,30 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/wheel"
 )
 
-// Delay, Retry and Snooze are one state: held until due, and then at the back of
-// the queue. A delayed entry joins its group only then, and a retry leads its
-// group throughout.
+// Delay routes the message now and makes it ready after d, to the millisecond
+// and never early.
+func Delay(d time.Duration) PublishOption { return PublishOption{kind: optionDelay, number: int64(d)} }
 
-// timers holds entries by their due time, which is wall time. Those that follow
-// the wall clock share a wheel. Those that keep to elapsed time have a wheel for
-// each skew that they were scheduled under, so usually one.
-type timers struct {
+// At is Delay until the wall clock shows t. A time that has passed is no delay.
+func At(t time.Time) PublishOption { return PublishOption{kind: optionAt, number: clock.UnixNano(t)} }
+
+// delays holds a queue's entries that wait for a Delay, a retry or a Snooze. Once
+// due they join the back of the queue. A new entry joins its group only then, and
+// a retry leads its group throughout.
+//
+// Due times are wall time. Those that follow the wall clock share a wheel. Those
+// that keep to elapsed time have a wheel for each skew that they were scheduled
+// under, so usually one.
+type delays struct {
+	q            *queue
 	wheels       []*dueWheel
 	length       int
 	skew         int64 // the clock's, as far as this queue has followed it
-	wallExpiries int   // entries with a ticket.wallExpiry
-	watched      bool  // by the broker's wallWatch
+	wallExpiries int   // entries anywhere in the queue with a ticket.wallExpiry
 }
 
 type dueWheel struct {
@@ -31,50 +38,87 @@ type dueWheel struct {
 	steppedAt   int64 // what a step made overdue fell due then
 }
 
-func (w *dueWheel) next() int64 {
-	if w.Len() == 0 {
-		return wheel.Never
-	}
-	return max(later(w.Next(), -w.skew), w.steppedAt)
-}
-
-func (t *timers) Len() int { return t.length }
-
-// Next is when, by the clock's own time, the first entry is due.
-func (t *timers) Next() int64 {
+// next is when, by the clock's own time, the first entry is due.
+func (d *delays) next() int64 {
 	next := wheel.Never
-	for _, w := range t.wheels {
-		next = min(next, w.next())
+	for _, w := range d.wheels {
+		if w.Len() > 0 {
+			next = min(next, max(clock.Later(w.Next(), -w.skew), w.steppedAt))
+		}
 	}
 	return next
 }
 
-func (t *timers) add(e *entry) {
+func (d *delays) add(e *entry) {
+	d.q.rerank(e)
+	e.moveTo(delayed)
+	d.q.limits.count(e, delayed, 1)
 	followsWall := e.rank&byWallClock != 0
-	i := slices.IndexFunc(t.wheels, func(w *dueWheel) bool { return w.followsWall == followsWall && w.skew == t.skew })
+	i := slices.IndexFunc(d.wheels, func(w *dueWheel) bool { return w.followsWall == followsWall && w.skew == d.skew })
 	if i < 0 {
-		i, t.wheels = len(t.wheels), append(t.wheels, &dueWheel{followsWall: followsWall, skew: t.skew})
+		i, d.wheels = len(d.wheels), append(d.wheels, &dueWheel{followsWall: followsWall, skew: d.skew})
 	}
-	t.wheels[i].Add(wheel.Timer[content]{ID: uint64(e.rank), Due: e.due, Value: e.content})
-	t.length++
+	d.wheels[i].Add(wheel.Timer[content]{ID: uint64(e.rank), Due: e.due, Value: e.content})
+	d.length++
 }
 
-func (t *timers) remove(at spot) entry {
-	for _, w := range t.wheels {
-		if c, found := w.Remove(uint64(at.rank), at.due); found {
-			t.length--
-			return entry{at.rank, at.due, c}
+// retry has an entry that was in flight wait for a further attempt, and its group with it.
+func (d *delays) retry(e *entry, wait time.Duration) {
+	now, skew := d.q.clock.Read()
+	d.followWallClock()
+	d.alignExpiry(&e.content)
+	t := e.ticketed()
+	t.firstRank = cmp.Or(t.firstRank, e.rank)
+	e.rank &^= byWallClock
+	e.due = max(clock.Later(clock.Sooner(clock.Later(now, int64(wait)), e.expires), skew), 1)
+	if wait == 0 {
+		d.rejoin(e)
+		return
+	}
+	d.q.store.awaitRetry(e)
+	d.add(e)
+}
+
+// rejoin puts a retry at the back of its priority, so that messages which keep
+// failing cannot keep the others waiting.
+func (d *delays) rejoin(e *entry) {
+	d.q.store.moveToBack(e)
+	d.q.store.update(e)
+	d.q.makeLastReady(e)
+}
+
+// release lets entries that are due by now go on, up to limit of them.
+func (d *delays) release(now int64, limit int) (released int) {
+	q := d.q
+	for ; released < limit; released++ {
+		e, ok := d.pop(now)
+		switch {
+		case !ok:
+			return released
+		case !e.retried():
+			q.limits.count(&e, delayed, -1)
+			e.startTTL(now)
+			d.alignExpiry(&e.content)
+			if !q.store.restage(&e) {
+				q.arrive(&e)
+			}
+		case e.expiredBy(now):
+			q.removed(&e, delayed)
+			q.deadLetters.add(&e, Expired, nil)
+		default:
+			q.limits.count(&e, delayed, -1)
+			d.rejoin(&e)
 		}
 	}
-	return entry{}
+	return released
 }
 
 // pop removes an entry that is due by now. Of several wheels' first, it takes the oldest.
-func (t *timers) pop(now int64) (e entry, ok bool) {
+func (d *delays) pop(now int64) (e entry, ok bool) {
 	var first *dueWheel
 	var oldest uint64
-	for _, w := range t.wheels {
-		if id, due := w.Due(later(now, w.skew)); due && (first == nil || id < oldest) {
+	for _, w := range d.wheels {
+		if id, due := w.Due(clock.Later(now, w.skew)); due && (first == nil || id < oldest) {
 			first, oldest = w, id
 		}
 	}
@@ -82,35 +126,31 @@ func (t *timers) pop(now int64) (e entry, ok bool) {
 		return e, false
 	}
 	timer, _ := first.Pop(wheel.Never)
-	t.length--
+	d.length--
 	return entry{rank(timer.ID), timer.Due, timer.Value}, true
 }
 
-func (t *timers) step(skew, now int64) {
-	t.skew = skew
-	t.wheels = slices.DeleteFunc(t.wheels, func(w *dueWheel) bool { return w.Len() == 0 })
-	for _, w := range t.wheels {
-		if w.followsWall {
-			w.skew, w.steppedAt = skew, now
+func (d *delays) remove(at location) entry {
+	for _, w := range d.wheels {
+		if c, found := w.Remove(uint64(at.rank), at.due); found {
+			d.length--
+			return entry{at.rank, at.due, c}
 		}
 	}
+	return entry{}
 }
 
-func (t *timers) followWall() bool {
-	return t.wallExpiries > 0 || slices.ContainsFunc(t.wheels, func(w *dueWheel) bool { return w.followsWall && w.Len() > 0 })
-}
-
-func (t *timers) each(visit func(spot, *content)) {
-	for _, w := range t.wheels {
+func (d *delays) each(visit func(location, *content)) {
+	for _, w := range d.wheels {
 		for timer := range w.All() {
-			visit(spot{place: held, rank: rank(timer.ID), due: timer.Due}, timer.Value)
+			visit(location{place: delayed, rank: rank(timer.ID), due: timer.Due}, timer.Value)
 		}
 	}
 }
 
 // soonest returns the first n entries by due time.
-func (t *timers) soonest(n int) (found []entry) {
-	for _, w := range t.wheels {
+func (d *delays) soonest(n int) (found []entry) {
+	for _, w := range d.wheels {
 		for _, timer := range w.Soonest(n) {
 			found = append(found, entry{rank(timer.ID), timer.Due, timer.Value})
 		}
@@ -119,79 +159,44 @@ func (t *timers) soonest(n int) (found []entry) {
 	return found[:min(n, len(found))]
 }
 
-func (t *timers) clear() { t.wheels, t.length = nil, 0 }
+func (d *delays) clear() { d.wheels, d.length = nil, 0 }
 
-// retried reports whether c has been put back for a further attempt in this queue.
-func (c *content) retried() bool { return c.ticket != nil && c.ticket.firstRank != 0 }
-
-func (q *queue) hold(e *entry) {
-	q.rerank(e)
-	e.moveTo(held)
-	q.weigh(e, held, 1)
-	q.held.add(e)
+// hasWallDeadlines reports whether a step of the wall clock would move any deadline.
+func (d *delays) hasWallDeadlines() bool {
+	return d.wallExpiries > 0 || slices.ContainsFunc(d.wheels, func(w *dueWheel) bool { return w.followsWall && w.Len() > 0 })
 }
 
-// retry has an entry that was in flight wait for a further attempt, and its group with it.
-func (q *queue) retry(e *entry, wait time.Duration) {
-	now, skew := q.broker.clock.read()
-	q.followWallClock()
-	q.alignExpiry(&e.content)
-	t := e.ticketed()
-	t.firstRank = cmp.Or(t.firstRank, e.rank)
-	e.rank &^= byWallClock
-	e.due = max(later(sooner(later(now, int64(wait)), e.expires), skew), 1)
-	if wait == 0 {
-		q.rejoin(e)
+// followWallClock moves those deadlines, if the wall clock has stepped.
+func (d *delays) followWallClock() {
+	q, skew := d.q, d.q.clock.Skew()
+	if skew == d.skew {
 		return
 	}
-	t.record.order = t.record.key // it has no place until it is due
-	q.restate(e, seam.Retrying)
-	q.hold(e)
-}
-
-// rejoin puts a retry at the back of its priority, so that messages which keep
-// failing cannot keep the others waiting.
-func (q *queue) rejoin(e *entry) {
-	if e.isStored() {
-		e.ticket.record.order = q.broker.journal.next()
-		q.restate(e, seam.Retrying)
-	}
-	q.rankLast(e)
-	q.makeReady(e)
-}
-
-// rankLast makes e the last of its priority to be delivered.
-func (q *queue) rankLast(e *entry) {
-	if q.spec.NewestFirst {
-		q.firstRank -= rankStep
-		e.rank = q.firstRank | e.rank.asPublished()
-	} else {
-		q.rerank(e)
-	}
-}
-
-// releaseHeld releases entries that are due by now, up to limit of them.
-func (q *queue) releaseHeld(now int64, limit int) (released int) {
-	for ; released < limit; released++ {
-		e, ok := q.held.pop(now)
-		if !ok {
-			break
-		}
-		switch {
-		case !e.retried():
-			q.weigh(&e, held, -1)
-			e.startTTL(now)
-			q.alignExpiry(&e.content)
-			if !q.stored || !q.restage(&e) {
-				q.arrive(&e)
-			}
-		case e.expiredBy(now):
-			q.left(&e, held)
-			q.die(&e, Expired, nil)
-		default:
-			q.weigh(&e, held, -1)
-			q.rejoin(&e)
+	q.inbox.seal() // what is in it was published before the step
+	d.skew = skew
+	d.wheels = slices.DeleteFunc(d.wheels, func(w *dueWheel) bool { return w.Len() == 0 })
+	for _, w := range d.wheels {
+		if w.followsWall {
+			w.skew, w.steppedAt = skew, q.clock.Now()
 		}
 	}
-	return released
+	if d.wallExpiries > 0 {
+		q.eachWaiting(func(_ location, c *content) { d.alignExpiry(c) })
+		q.ready.rewatch()
+		q.groups.waiting.rewatch()
+	}
+}
+
+// alignExpiry brings an expiry that was read from disk in line with the wall clock.
+func (d *delays) alignExpiry(c *content) {
+	if c.ticket != nil && c.ticket.wallExpiry != 0 {
+		c.expires = max(clock.Later(c.ticket.wallExpiry, -d.skew), 1)
+	}
+}
+
+func (d *delays) dropWallExpiry(t *ticket) {
+	if t.wallExpiry != 0 {
+		t.wallExpiry = 0
+		d.wallExpiries--
+	}
 }

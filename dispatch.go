@@ -4,23 +4,31 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+	"sync/atomic"
 
+	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/compact"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/handler"
+	"github.com/warren/warren/internal/message"
 )
 
-// consumers are a queue's, of two kinds. A receiver is assigned messages while
-// it has credit. A crew of workers takes them one at a time, and those that
-// find none park in the inbox.
+// consumers decides whose turn it is. A queue has two kinds. A receiver, such as an
+// AMQP consumer, is assigned messages while it has credit. The workers of a pool,
+// which is a typed consumer, take them one at a time, and park when there are none.
 type consumers struct {
+	q         *queue
 	receivers compact.Set[*receiver]
-	crews     compact.Set[*crew]
+	pools     compact.Set[*workerPool]
 	willing   []*receiver // that may have credit: by priority, and then whose turn it is
 	served    int         // by receivers since a worker's turn
 	joined    uint64
-	active    *member // under SingleActive
-	yielding  *member // was active, and has yet to settle what it holds
 	exclusive bool
+
+	// Under SingleActive the others stand by.
+	active   *member
+	yielding *member // was active, and has yet to settle what it holds
 }
 
 // member is what the two kinds share.
@@ -32,51 +40,97 @@ type member struct {
 	ended    error
 }
 
-func (c *consumers) count() int { return c.receivers.Len() + c.crews.Len() }
+func (m *member) isActive() bool { return !m.queue.rules.SingleActive || m.queue.consumers.active == m }
 
-// sweep drops detached receivers from willing once they may be half of it.
-// Until then they only lose their turn.
-func (c *consumers) sweep() {
-	if len(c.willing) > 2*c.receivers.Len() {
-		c.willing = slices.DeleteFunc(c.willing, func(r *receiver) bool { return r.ended != nil })
-	}
+// outranks has RabbitMQ's order of succession.
+func (m *member) outranks(other *member) bool {
+	return cmp.Or(cmp.Compare(m.priority, other.priority), cmp.Compare(m.prefetch, other.prefetch), cmp.Compare(other.order, m.order)) > 0
 }
 
-// join is called on a queue that is open.
-func (q *queue) join(m *member, exclusive bool) error {
-	c := &q.consumers
+func (c *consumers) count() int { return c.receivers.Len() + c.pools.Len() }
+
+// join comes before m is added to its set.
+func (c *consumers) join(m *member, exclusive bool) error {
+	q := c.q
 	if c.exclusive || exclusive && c.count() > 0 {
-		return queueError(q.name, seam.ErrExclusive)
+		return errs.Queue(q.name, errs.ErrExclusive)
 	}
 	c.joined++
 	c.exclusive, *m = exclusive, member{queue: q, order: c.joined}
-	if q.spec.SingleActive && c.count() == 0 {
+	if q.rules.SingleActive && c.count() == 0 {
 		c.active = m
 	}
-	q.expiry.ends, q.expiry.ending = 0, false
 	return nil
 }
 
-// part follows the removal of m from its set.
-func (q *queue) part(m *member) {
-	c := &q.consumers
+// left follows the removal of m from its set.
+func (c *consumers) left(m *member) {
 	c.exclusive = false
-	q.markUsed()
-	if q.spec.SingleActive && (c.active == m || c.yielding == m) {
-		q.activateNext()
+	c.q.expiry.renew()
+	if c.active == m || c.yielding == m {
+		c.activateNext()
 	}
 }
 
-func (q *queue) endConsumers(why error) {
-	for _, r := range q.consumers.receivers.Members() {
+// activateNext picks the single active consumer afresh.
+func (c *consumers) activateNext() {
+	c.active, c.yielding = nil, nil
+	var activate func()
+	consider := func(m *member, start func()) {
+		if c.active == nil || m.outranks(c.active) {
+			c.active, activate = m, start
+		}
+	}
+	for _, r := range c.receivers.Members() {
+		consider(&r.member, r.enlist)
+	}
+	for _, p := range c.pools.Members() {
+		consider(&p.member, p.wakeAll)
+	}
+	if activate != nil {
+		activate()
+	}
+}
+
+func (c *consumers) endAll(why error) {
+	for _, r := range c.receivers.Members() {
 		r.ended = why
 		r.Cancelled(why)
 	}
-	for _, crew := range q.consumers.crews.Members() {
-		crew.ended = why
-		crew.rouse()
+	for _, p := range c.pools.Members() {
+		p.ended = why
+		p.wakeAll()
 	}
-	q.consumers = consumers{}
+	*c = consumers{q: c.q}
+}
+
+// workforce describes the consumers to a handler that is about to wait for them.
+func (c *consumers) workforce() handler.Workforce {
+	f := handler.Workforce{Queue: c.q.name, Grouped: c.q.groups.waiting.length > 0}
+	if c.receivers.Len() == 0 {
+		for _, p := range c.pools.Members() {
+			f.Workers += len(p.workers)
+		}
+	}
+	return f
+}
+
+// dispatch hands ready entries to consumers that are free.
+func (c *consumers) dispatch() {
+	q := c.q
+	for q.ready.length > 0 && c.mayHaveTaker() && !q.halted() && q.skipExpired() {
+		t, found := c.freeTaker()
+		if !found {
+			return
+		}
+		var e entry
+		q.popNext(&e)
+		t.take(&e)
+	}
+}
+
+func (c *consumers) mayHaveTaker() bool {
+	return len(c.willing) > 0 || c.q.inbox.parked.length.Load() > 0
 }
 
 // taker is a consumer, of one kind or the other, that has agreed to take an entry.
@@ -87,7 +141,7 @@ type taker struct {
 
 func (t taker) take(e *entry) {
 	if r := t.receiver; r != nil {
-		l := r.queue.newLease(e)
+		l := r.queue.leases.lendAlone(e)
 		l.receiver = r
 		r.Deliver(l)
 	} else {
@@ -95,75 +149,57 @@ func (t taker) take(e *entry) {
 	}
 }
 
-// dispatch hands ready entries to consumers that are free.
-func (q *queue) dispatch() {
-	for q.ready.length > 0 && q.consumers.count() > 0 && !q.halted {
-		if !q.mayHaveTaker() || !q.skipExpired() {
-			return
-		}
-		t, found := q.freeTaker()
-		if !found {
-			return
-		}
-		var e entry
-		q.popNext(&e)
-		t.take(&e)
-	}
-}
-
-func (q *queue) mayHaveTaker() bool {
-	return len(q.consumers.willing) > 0 || q.inbox.parked.length.Load() > 0
-}
-
 // freeTaker returns the consumer whose turn it is, if any is free. All the workers
 // together get a turn like one receiver of priority 0.
-func (q *queue) freeTaker() (_ taker, found bool) {
-	c := &q.consumers
+func (c *consumers) freeTaker() (_ taker, found bool) {
 	for len(c.willing) > 0 {
 		r := c.willing[0]
 		if r.priority < 0 || r.priority == 0 && c.served >= len(c.willing) {
-			if w := q.unparkWorker(); w != nil {
+			if w := c.q.inbox.unparkWorker(); w != nil {
 				c.served = 0
 				return taker{worker: w}, true
 			}
 		}
 		c.willing[0], r.willing = nil, false
-		if c.willing = c.willing[1:]; r.ended == nil && r.Reserve() {
+		c.willing = c.willing[1:]
+		if r.ended == nil && r.Reserve() {
 			c.served++
 			r.unsettled++
 			r.enlist()
 			return taker{receiver: r}, true
 		}
 	}
-	w := q.unparkWorker()
+	w := c.q.inbox.unparkWorker()
 	return taker{worker: w}, w != nil
 }
 
-// receiver is a [seam.Receiver] on a queue.
+// receiver is a [bridge.Receiver] on a queue, and implements [bridge.Attachment].
 type receiver struct {
-	seam.Receiver
+	bridge.Receiver
 	member
 	unsettled int
 	willing   bool
 }
 
-func (q *queue) attach(to seam.Receiver, o seam.AttachOptions) (*receiver, error) {
-	if err := q.open(); err != nil {
+// addReceiver is called under no lock.
+func (c *consumers) addReceiver(to bridge.Receiver, o bridge.AttachOptions) (bridge.Attachment, error) {
+	q := c.q
+	if err := q.lockLive(); err != nil {
 		return nil, err
 	}
-	defer q.unlock()
+	defer q.unlock(nil)
 	r := &receiver{Receiver: to}
-	if err := q.join(&r.member, o.Exclusive); err != nil {
+	if err := c.join(&r.member, o.Exclusive); err != nil {
 		return nil, err
 	}
-	q.consumers.receivers.Add(r)
+	c.receivers.Add(r)
+	q.expiry.renew()
 	r.priority = o.Priority
-	if q.spec.Quorum {
+	if q.rules.ManageConsumers {
 		r.prefetch = cmp.Or(o.Prefetch, quorumPrefetch)
-		q.yieldTo(r)
+		c.yieldTo(r)
 	}
 	r.enlist()
-	q.watch.eased = true
 	return r, nil
 }
 
@@ -181,16 +217,12 @@ func (r *receiver) enlist() {
 	c.willing, r.willing = slices.Insert(c.willing, i, r), true
 }
 
-// atPrefetch is true only on a quorum queue, where a consumer leaves the line as
-// soon as it is full. Elsewhere it keeps its place until its turn comes.
-func (r *receiver) atPrefetch() bool { return r.prefetch > 0 && r.unsettled >= r.prefetch }
-
 // settled follows the end of one of r's leases.
 func (r *receiver) settled() {
 	r.unsettled--
-	switch q := r.queue; {
-	case q.consumers.yielding == &r.member && r.unsettled == 0:
-		q.activateNext()
+	switch c := &r.queue.consumers; {
+	case c.yielding == &r.member && r.unsettled == 0:
+		c.activateNext()
 	case r.prefetch > 0:
 		r.enlist()
 	}
@@ -198,24 +230,156 @@ func (r *receiver) settled() {
 
 func (r *receiver) Resume() {
 	r.queue.lock()
-	defer r.queue.unlock()
+	defer r.queue.unlock(nil)
 	r.enlist()
-	r.queue.watch.eased = true
 }
 
 func (r *receiver) Detach() {
-	q := r.queue
+	q, c := r.queue, &r.queue.consumers
 	q.lock()
 	wasAttached := r.ended == nil
 	if wasAttached {
-		r.ended = seam.ErrStopped
-		q.consumers.receivers.Remove(r)
-		q.consumers.sweep()
-		q.part(&r.member)
+		r.ended = errs.ErrStopped
+		c.receivers.Remove(r)
+		// Detached receivers only lose their turn, until they may be half of willing.
+		if len(c.willing) > 2*c.receivers.Len() {
+			c.willing = slices.DeleteFunc(c.willing, func(r *receiver) bool { return r.ended != nil })
+		}
+		c.left(&r.member)
 	}
-	autoDelete := wasAttached && q.spec.AutoDelete
-	q.unlock()
+	autoDelete := wasAttached && q.rules.AutoDelete
+	q.unlock(nil)
 	if autoDelete {
 		q.broker.deleteIfUnused(q)
+	}
+}
+
+// workerPool is a typed consumer as its queue sees it, and implements
+// [bridge.Consumer]. Each worker takes messages for one [handler.Runner].
+type workerPool struct {
+	member
+	workers    []worker
+	manual     bool // its leases are settled from any goroutine, at any time
+	autoDelete bool
+	awake      func(worker int, awake bool)
+}
+
+type worker struct {
+	own    lease // used again for each message, unless the pool is manual
+	pool   *workerPool
+	number int
+	bell   chan struct{}
+	handed atomic.Pointer[lease] // with the bell, if the queue chose a message for it
+
+	// The worker's own.
+	asleep   bool // it has to wait for the bell
+	noLinger int  // batches to take before it lingers again
+
+	// Under inbox.mu.
+	parked bool
+	links  fifo.Links[worker]
+}
+
+func (w *worker) Links() *fifo.Links[worker] { return &w.links }
+
+// addPool is called under no lock.
+func (c *consumers) addPool(request bridge.ConsumeSpec) (bridge.Consumer, error) {
+	q := c.q
+	if err := q.lockLive(); err != nil {
+		return nil, err
+	}
+	defer q.unlock(nil)
+	p := &workerPool{workers: make([]worker, request.Workers), manual: request.Manual, autoDelete: q.rules.AutoDelete, awake: request.Awake}
+	if err := c.join(&p.member, false); err != nil {
+		return nil, err
+	}
+	c.pools.Add(p)
+	q.expiry.renew()
+	q.subscription = cmp.Or(request.Private, q.subscription)
+	// They start parked, so that they count as free before their goroutines run.
+	q.inbox.mu.Lock()
+	for i := range p.workers {
+		w := &p.workers[i]
+		w.own, w.pool, w.number, w.bell = lease{queue: q, worker: w}, p, i, make(chan struct{}, 1)
+		if !p.manual {
+			q.ids.listLease(&w.own)
+		}
+		w.park()
+	}
+	q.inbox.mu.Unlock()
+	q.inbox.absorb()
+	return p, nil
+}
+
+func (w *worker) tell(awake bool) { w.pool.awake(w.number, awake) }
+func (w *worker) wake()           { w.bell <- struct{}{} }
+
+// take gives e to a worker that was parked.
+func (w *worker) take(e *entry) {
+	w.own.set(e)
+	w.handed.Store(w.borrow())
+	w.tell(true)
+	w.wake()
+}
+
+// borrow puts the entry in w.own in flight.
+func (w *worker) borrow() *lease {
+	leases := &w.pool.queue.leases
+	if w.pool.manual {
+		l := leases.lendAlone(&w.own.entry)
+		w.own.entry = entry{}
+		return l
+	}
+	leases.lend(&w.own)
+	return &w.own
+}
+
+// recall takes back the messages that were handed to workers who have yet to
+// wake, so that no handler starts after a pause or a close.
+func (c *consumers) recall() {
+	for _, p := range c.pools.Members() {
+		for i := range p.workers {
+			w := &p.workers[i]
+			if l := w.handed.Swap(nil); l != nil {
+				c.q.leases.settle(l, message.Outcome{Verb: message.Release})
+				if c.q.gone != nil {
+					w.tell(false) // it wakes only to end, which Close can wait for
+				}
+			}
+		}
+	}
+}
+
+// wakeAll has the pool's parked workers look at the queue again.
+func (p *workerPool) wakeAll() {
+	in := &p.queue.inbox
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for i := range p.workers {
+		if w := &p.workers[i]; w.parked {
+			in.parked.remove(w)
+			if p.ended == nil {
+				w.tell(true)
+			}
+			w.wake()
+		}
+	}
+}
+
+func (p *workerPool) Stop() {
+	q := p.queue
+	q.lock()
+	defer q.unlock(nil)
+	if p.ended == nil {
+		p.ended = errs.ErrStopped
+		p.wakeAll()
+		q.consumers.pools.Remove(p)
+		q.consumers.left(&p.member)
+	}
+}
+
+func (p *workerPool) Close() {
+	if p.autoDelete {
+		p.queue.broker.deleteIfUnused(p.queue)
 	}
 }

@@ -2,9 +2,9 @@ package warren
 
 import (
 	"math"
-	"unsafe"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/message"
 )
 
 // entry is one queue's copy of a message. It is held by value wherever it
@@ -15,15 +15,13 @@ type entry struct {
 	content
 }
 
+// content is the part of an entry that does not say where it stands.
 type content struct {
 	body    any // a Go value, a []byte, or a *cell that holds either
-	env     *seam.Envelope
+	env     *message.Envelope
 	expires int64 // by the clock's own time; zero: never; until the entry is ready, its TTL
 	ticket  *ticket
 }
-
-// nowOrNever is the expiry of a message whose TTL is 0.
-const nowOrNever = -1
 
 // rank orders a queue's entries by age. Below the sequence number it carries
 // the priority, as published, and these flags.
@@ -47,14 +45,13 @@ func (r rank) asPublished() rank { return r & (byWallClock | sharedBytes | math.
 // ticket is the identity of an entry that has to be found again, or that has a
 // history in its queue. It is under the queue's lock.
 type ticket struct {
-	spot
-	indexed     bool
+	location
 	redelivered bool
 	fellDue     bool // its delay is over, and it waits behind staged entries
 	superseded  bool // it was replaced while in flight, and is stored no longer
 	failures    int32
 	size        int
-	sameID      links[ticket]
+	sameID      fifo.Links[ticket]
 	firstRank   rank  // its place before it was first retried; zero until then
 	wallExpiry  int64 // an expiry that was read from disk, which follows the wall clock
 	lastError   string
@@ -63,8 +60,10 @@ type ticket struct {
 	record      storedAs
 }
 
-// spot is enough to find an entry.
-type spot struct {
+func (t *ticket) Links() *fifo.Links[ticket] { return &t.sameID }
+
+// location is enough to find an entry.
+type location struct {
 	rank  rank
 	due   int64
 	place place
@@ -75,16 +74,23 @@ type place uint8
 const (
 	away place = iota // on its way to another queue, or gone
 	inFlight
-	staged // until its commit
-	held   // until it is due
-	behind // until its group is free
+	staged       // until its commit
+	delayed      // until it is due
+	groupWaiting // until its group is free
 	ready
-	outgoing // in the outbox
+	dead // until its dead-letter target takes it
 )
 
 func (p place) isInQueue() bool { return p > inFlight }
 
-func (c *content) isSuperseded() bool { return c.ticket != nil && c.ticket.superseded }
+func (e *entry) at(p place) location { return location{rank: e.rank, due: e.due, place: p} }
+
+// moveTo keeps the ticket, if there is one, pointing at the entry.
+func (e *entry) moveTo(p place) {
+	if e.ticket != nil {
+		e.ticket.location = e.at(p)
+	}
+}
 
 // ticketed gives c a ticket if it has none.
 func (c *content) ticketed() *ticket {
@@ -94,12 +100,10 @@ func (c *content) ticketed() *ticket {
 	return c.ticket
 }
 
-// moveTo keeps the ticket, if there is one, pointing at the entry.
-func (e *entry) moveTo(p place) {
-	if e.ticket != nil {
-		e.ticket.spot = spot{rank: e.rank, due: e.due, place: p}
-	}
-}
+func (c *content) isSuperseded() bool { return c.ticket != nil && c.ticket.superseded }
+
+// retried reports whether c has been put back for a further attempt in this queue.
+func (c *content) retried() bool { return c.ticket != nil && c.ticket.firstRank != 0 }
 
 // set copies an entry field by field. While the collector runs, assigning a
 // whole struct with pointers in it costs several times as much.
@@ -113,12 +117,6 @@ func (e *entry) takeFrom(from *entry) {
 	from.body, from.env, from.ticket = nil, nil, nil
 }
 
-// arrivesReady reports whether a new entry waits for neither a time nor a group.
-func (e *entry) arrivesReady() bool { return e.due == 0 && e.env.Group == "" }
-
-// isPlain reports whether the queue keeps no record of c beside c itself.
-func (c *content) isPlain() bool { return c.ticket == nil && c.env.Group == "" }
-
 // size is what counts toward MaxBytes.
 func (c *content) size() int {
 	switch body := c.body.(type) {
@@ -130,7 +128,7 @@ func (c *content) size() int {
 	return 0
 }
 
-func (e *entry) describe(m *seam.Message) {
+func (e *entry) describe(m *message.Message) {
 	m.Body, m.Envelope, m.Due, m.Attempt, m.Redelivered = e.body, e.env, e.due, 1, false
 	m.Priority, m.Shared = e.rank.priority(), e.rank&sharedBytes != 0
 	if t := e.ticket; t != nil {
@@ -151,8 +149,8 @@ type anyCell interface {
 func (c *cell[T]) boxed() any { return c.value }
 func (c *cell[T]) empty()     { *c = cell[T]{} }
 
-// plain returns a body that is not in a cell.
-func plain(body any) any {
+// unboxed returns a body that is not in a cell.
+func unboxed(body any) any {
 	if c, ok := body.(anyCell); ok {
 		return c.boxed()
 	}
@@ -168,28 +166,7 @@ func (c *content) releaseBody() {
 
 // unbox takes the body out of its cell, if it is in one.
 func (c *content) unbox() {
-	body := plain(c.body)
+	body := unboxed(c.body)
 	c.releaseBody()
 	c.body = body
 }
-
-// slab hands out cells, in allocations that grow while a queue stays busy.
-type slab[T any] struct {
-	cells []cell[T]
-	used  int
-}
-
-func (s *slab[T]) hold(value T) *cell[T] {
-	if s.used == len(s.cells) {
-		const mostBytes, mostCells = 4000, 128
-		most := min(mostBytes/max(1, int(unsafe.Sizeof(value))), mostCells)
-		s.cells, s.used = make([]cell[T], max(1, min(2*len(s.cells), most))), 0
-	}
-	c := &s.cells[s.used]
-	s.used++
-	c.value = value
-	return c
-}
-
-// links make a T a member of a doubly linked list.
-type links[T any] struct{ previous, next *T }

@@ -1,58 +1,19 @@
 package warren
 
-import (
-	"errors"
-	"fmt"
-	"strings"
-)
+import "github.com/warren/warren/internal/errs"
 
 // Errors, for [errors.Is]. The text around them names the queue, key or field.
 var (
-	ErrClosed     = errors.New("broker is closed")
-	ErrNotFound   = errors.New("not found")
-	ErrConflict   = errors.New("already declared differently")
-	ErrInvalid    = errors.New("invalid")
-	ErrUnroutable = errors.New("no route")
-	ErrFull       = errors.New("queue is full")
-	ErrTooLarge   = errors.New("message is too large")
-	ErrEmpty      = errors.New("queue is empty")
-	ErrType       = errors.New("wrong message type")
-	ErrSettled    = errors.New("already settled")
-	ErrDuplicate  = errors.New("duplicate ID")
-	ErrLost       = errors.New("messages lost")
+	ErrClosed     = errs.ErrClosed     // the bus is closed, or shutting down
+	ErrNotFound   = errs.ErrNotFound   // no such exchange or queue
+	ErrConflict   = errs.ErrConflict   // it is already declared differently
+	ErrInvalid    = errs.ErrInvalid    // a bad argument
+	ErrUnroutable = errs.ErrUnroutable // a Mandatory message reached no queue
+	ErrFull       = errs.ErrFull       // a queue is at a limit
+	ErrTooLarge   = errs.ErrTooLarge   // a body is beyond Limits.MessageBytes
+	ErrEmpty      = errs.ErrEmpty      // no message is ready
+	ErrType       = errs.ErrType       // a message is not of the type asked for
+	ErrSettled    = errs.ErrSettled    // a Delivery was settled before
+	ErrDuplicate  = errs.ErrDuplicate  // KeepFirst found the ID
+	ErrLost       = errs.ErrLost       // messages, or a request, will never be handled
 )
-
-func errorf(format string, args ...any) error {
-	return fmt.Errorf("warren: "+format, args...)
-}
-
-func queueError(name string, cause error) error {
-	return errorf("queue %.255q: %w", name, cause)
-}
-
-// errUndeclared is ErrNotFound for a name that somebody asked for.
-var errUndeclared = fmt.Errorf("%w; Declare it first", ErrNotFound)
-
-func exchangeError(name string, cause error) error {
-	return errorf("exchange %.255q: %w", name, cause)
-}
-
-// invalid describes a bad value, for an error that goes on to name its owner.
-func invalid(field, format string, args ...any) error {
-	return fmt.Errorf("%w %s: %s", ErrInvalid, field, fmt.Sprintf(format, args...))
-}
-
-// badArgument is invalid for a value that has no owner to name.
-func badArgument(field, format string, args ...any) error {
-	return errorf("%w", invalid(field, format, args...))
-}
-
-// errorText is what a death or a reply keeps of an error, which has to fit in a header.
-func errorText(err error) string {
-	const most = 4096
-	text := err.Error()
-	if len(text) > most {
-		text = strings.ToValidUTF8(text[:most], "") + "..."
-	}
-	return text
-}

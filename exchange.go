@@ -8,19 +8,91 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/compact"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/logs"
+	"github.com/warren/warren/internal/match"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
+// Exchange routes messages to the queues and exchanges that are bound to it.
+type Exchange struct {
+	Name       string
+	Kind       Kind
+	Alternate  string // gets what no binding matches
+	Internal   bool   // reached only from other exchanges and by dead letters
+	AutoDelete bool   // delete when the last binding from it goes
+	Transient  bool   // never stored
+}
+
+// Kind is how an exchange matches messages to its bindings.
+type Kind string
+
+// The kinds of exchange.
+const (
+	Direct         Kind = "direct"            // the key equals the binding's; also what an empty Kind means
+	Fanout         Kind = "fanout"            // every binding
+	Topic          Kind = "topic"             // dotted words, where * is one word and # is any number
+	Headers        Kind = "headers"           // the headers match the binding's Args
+	ConsistentHash Kind = "x-consistent-hash" // one binding, chosen by the key; a binding's Key is its weight
+)
+
+// Binding leads from Exchange to Queue, or to the exchange ToExchange.
+type Binding struct {
+	Exchange, Key, Queue, ToExchange string
+
+	// Args are the headers that a Headers exchange looks for; a nil value asks
+	// only that the header is there. "x-match" is "all" (the default) or "any".
+	// Other names that start with "x-" count only under "all-with-x" or "any-with-x".
+	Args map[string]any
+}
+
+// Route is an exchange and a routing key. Route{Key: name} leads to that queue.
+type Route struct{ Exchange, Key string }
+
+func (x Exchange) addTo(t *spec.Topology, nameOnly bool) error {
+	def := spec.Exchange{
+		Name: x.Name, Kind: string(cmp.Or(x.Kind, Direct)), Alternate: x.Alternate,
+		Internal: x.Internal, AutoDelete: x.AutoDelete, Transient: x.Transient,
+	}
+	var err error
+	if nameOnly || !spec.IsBuiltIn(x.Name) || x.Name == "" { // the others may be declared again
+		err = spec.CheckName(x.Name)
+	}
+	if err == nil && !nameOnly {
+		err = cmp.Or(spec.CheckKind(def.Kind), spec.CheckText("Alternate", x.Alternate))
+	}
+	if err != nil {
+		return errs.Exchange(x.Name, err)
+	}
+	t.Exchanges = append(t.Exchanges, def)
+	return nil
+}
+
+func (b Binding) addTo(t *spec.Topology, _ bool) (err error) {
+	def := spec.Binding(b)
+	if def.Args, err = message.CopyTable(b.Args); err != nil {
+		return def.Wrap(errs.Invalid("Args", "%v", err))
+	}
+	if err := def.Check(); err != nil {
+		return def.Wrap(err)
+	}
+	t.Bindings = append(t.Bindings, def)
+	return nil
+}
+
+// exchange is an Exchange in a running broker.
 type exchange struct {
 	node
 	name         string
-	spec         atomic.Pointer[seam.Exchange]
-	readsMessage bool
+	def          atomic.Pointer[spec.Exchange]
+	readsMessage bool                             // its matcher looks at more than the key
 	outgoing     compact.Map[bindingID, *binding] // under the topology lock
 
 	mu      sync.RWMutex
-	matcher matcher // nil for the default exchange
+	matcher match.Matcher[*binding] // nil for the default exchange
 
 	published, unroutable atomic.Uint64
 	warned                atomic.Bool
@@ -34,43 +106,46 @@ type node struct {
 }
 
 type binding struct {
-	seam.Binding
-	from     *exchange
-	toQueue  *queue
-	onward   *exchange
-	storeKey uint64
+	spec.Binding
+	from       *exchange
+	toQueue    *queue
+	toExchange *exchange
+	storeKey   uint64
 }
 
-// bindingID tells the bindings of one exchange apart.
-type bindingID struct {
-	key, queue, toExchange string
-	args                   composite
-}
-
-func idOf(b seam.Binding) bindingID {
-	id := bindingID{key: b.Key, queue: b.Queue, toExchange: b.ToExchange}
-	if len(b.Args) > 0 {
-		id.args, _ = comparableValue(b.Args).(composite)
+// newBinding looks up the ends of def, which exist.
+func newBinding(def spec.Binding, exchanges func(string) *exchange, queues func(string) *queue) *binding {
+	if def.Queue != "" {
+		return &binding{Binding: def, from: exchanges(def.Exchange), toQueue: queues(def.Queue)}
 	}
-	return id
+	return &binding{Binding: def, from: exchanges(def.Exchange), toExchange: exchanges(def.ToExchange)}
 }
+
+func (b *binding) Spec() *spec.Binding { return &b.Binding }
 
 func (b *binding) target() *node {
 	if b.toQueue != nil {
 		return &b.toQueue.node
 	}
-	return &b.onward.node
+	return &b.toExchange.node
 }
 
-var builtInExchanges = map[string]Kind{
-	"": Direct, "amq.direct": Direct, "amq.fanout": Fanout, "amq.topic": Topic, "amq.headers": Headers, "amq.match": Headers,
+// bindingID tells the bindings of one exchange apart.
+type bindingID struct{ key, queue, toExchange, args string }
+
+func idOf(b spec.Binding) bindingID {
+	id := bindingID{key: b.Key, queue: b.Queue, toExchange: b.ToExchange}
+	if len(b.Args) > 0 {
+		id.args = fmt.Sprint(message.Comparable(b.Args))
+	}
+	return id
 }
 
-func newExchange(spec seam.Exchange) *exchange {
-	x := &exchange{name: spec.Name, node: node{durable: !spec.Transient}}
-	x.spec.Store(&spec)
-	if spec.Name != "" {
-		x.matcher, x.readsMessage = kinds[Kind(spec.Kind)].matcher(spec)
+func newExchange(def spec.Exchange) *exchange {
+	x := &exchange{name: def.Name, node: node{durable: !def.Transient}}
+	x.def.Store(&def)
+	if def.Name != "" {
+		x.matcher, x.readsMessage = match.New[*binding](def)
 	}
 	return x
 }
@@ -80,7 +155,7 @@ func (x *exchange) bind(b *binding) {
 	b.target().incoming.Add(b)
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.matcher.add(b)
+	x.matcher.Add(b)
 }
 
 func (x *exchange) unbind(b *binding) {
@@ -88,14 +163,38 @@ func (x *exchange) unbind(b *binding) {
 	b.target().incoming.Remove(b)
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.matcher.remove(b)
+	x.matcher.Remove(b)
+}
+
+// checkPublishable refuses an exchange that is missing (nil) or internal.
+func checkPublishable(x *exchange, name string) error {
+	switch {
+	case x == nil:
+		return errs.Exchange(name, errs.ErrUndeclared)
+	case x.def.Load().Internal:
+		return errs.Exchange(name, fmt.Errorf("%w publish: %w", ErrInvalid, errs.ErrInternal))
+	}
+	return nil
+}
+
+// unrouted accounts for a message that reached no queue.
+func (x *exchange) unrouted(key string, mandatory bool, log *logs.Log) error {
+	x.unroutable.Add(1)
+	if mandatory {
+		return errs.Exchange(x.name, fmt.Errorf("%w for key %q", ErrUnroutable, key))
+	}
+	if !x.warned.Swap(true) {
+		log.Logger().Warn("warren: dropped a message that reached no queue; further drops at this exchange are only counted",
+			"exchange", x.name, "key", key)
+	}
+	return nil
 }
 
 // route is where a message goes under one version of the topology.
 type route struct {
 	// bare is for messages that have only an exchange and a key. It is allocated
 	// apart, or each of them would keep the route alive.
-	bare     *seam.Envelope
+	bare     *message.Envelope
 	version  uint64
 	exchange *exchange
 	queues   []*queue
@@ -124,34 +223,37 @@ func (c *routeCache) slot(exchange, key string) *atomic.Pointer[route] {
 
 // route returns nil if the exchange does not exist. env may be nil for a
 // message that has nothing more than its exchange and key.
-func (b *Broker) route(exchange, key string, env *seam.Envelope) *route {
+func (b *Broker) route(exchange, key string, env *message.Envelope) *route {
 	version, slot := b.version.Load(), b.routes.slot(exchange, key)
 	oneKey := env.Read().HasOneKey()
 	if r := slot.Load(); r != nil && r.version == version && r.bare.Key == key && r.bare.Exchange == exchange && oneKey {
 		return r
 	}
-	x := b.exchanges.get(exchange)
+	x := b.exchanges.Get(exchange)
 	if x == nil {
 		return nil
 	}
-	r := &route{bare: &seam.Envelope{Exchange: exchange, Key: key}, version: version, exchange: x}
+	r := &route{bare: &message.Envelope{Exchange: exchange, Key: key}, version: version, exchange: x}
 	w, _ := walks.Get().(*walk)
 	w.run(b, x, cmp.Or(env, r.bare))
 	r.queues, r.byKey = append(r.one[:0], w.queues.Members()...), oneKey && !w.readMessage
 	w.reset()
 	walks.Put(w)
 	r.stored = b.journal != nil && anyStored(r.queues)
-	r.direct = len(r.queues) > 0 && r.byKey && !r.stored && !x.spec.Load().Internal
+	r.direct = len(r.queues) > 0 && r.byKey && !r.stored && !x.def.Load().Internal
 	if r.byKey {
 		slot.Store(r)
 	}
 	return r
 }
 
-var nowhere = route{byKey: true}
-
-func (b *Broker) routeOrNowhere(exchange, key string, env *seam.Envelope) *route {
-	return cmp.Or(b.route(exchange, key, env), &nowhere)
+// path is route for a caller who wants to see each step.
+func (b *Broker) path(env *message.Envelope) []bridge.Hop {
+	w := walk{tracing: true}
+	if x := b.exchanges.Get(env.Exchange); x != nil {
+		w.run(b, x, env)
+	}
+	return w.hops
 }
 
 // walk takes one message through the exchanges, each at most once.
@@ -162,7 +264,7 @@ type walk struct {
 	readMessage bool
 
 	tracing bool
-	hops    []seam.Hop
+	hops    []bridge.Hop
 }
 
 var walks = sync.Pool{New: func() any { return new(walk) }}
@@ -173,15 +275,15 @@ func (w *walk) reset() {
 	w.readMessage = false
 }
 
-func (w *walk) run(b *Broker, start *exchange, env *seam.Envelope) {
+func (w *walk) run(b *Broker, start *exchange, env *message.Envelope) {
 	keys := []string{env.Key}
 	if d := env.Read(); !d.HasOneKey() {
 		keys = slices.Concat(keys, d.CC, d.BCC)
 	}
 	if start.matcher == nil {
 		for _, key := range keys {
-			q := b.queues.get(key)
-			w.note(seam.Hop{Binding: seam.Binding{Key: key, Queue: key}, Missing: q == nil, Repeat: q != nil && !w.queues.Add(q)})
+			q := b.queues.Get(key)
+			w.note(bridge.Hop{Binding: spec.Binding{Key: key, Queue: key}, Missing: q == nil, Repeat: q != nil && !w.queues.Add(q)})
 		}
 		return
 	}
@@ -193,18 +295,18 @@ func (w *walk) run(b *Broker, start *exchange, env *seam.Envelope) {
 	}
 }
 
-func (w *walk) followBindings(x *exchange, keys []string, env *seam.Envelope) (matched bool) {
+func (w *walk) followBindings(x *exchange, keys []string, env *message.Envelope) (matched bool) {
 	w.readMessage = w.readMessage || x.readsMessage
 	w.matched = w.matched[:0]
 	x.mu.RLock()
 	for _, key := range keys {
-		w.matched = x.matcher.match(key, env, w.matched)
+		w.matched = x.matcher.Match(key, env, w.matched)
 	}
 	x.mu.RUnlock()
 	for _, b := range w.matched {
-		isNew := b.toQueue != nil && w.queues.Add(b.toQueue) || b.onward != nil && w.exchanges.Add(b.onward)
+		isNew := b.toQueue != nil && w.queues.Add(b.toQueue) || b.toExchange != nil && w.exchanges.Add(b.toExchange)
 		if w.tracing {
-			w.note(seam.Hop{Binding: b.Binding, Repeat: !isNew})
+			w.note(bridge.Hop{Binding: b.Binding, Repeat: !isNew})
 		}
 	}
 	clear(w.matched)
@@ -212,29 +314,17 @@ func (w *walk) followBindings(x *exchange, keys []string, env *seam.Envelope) (m
 }
 
 func (w *walk) followAlternate(b *Broker, x *exchange) {
-	hop := seam.Hop{Binding: seam.Binding{Exchange: x.name, ToExchange: publicExchange(*x.spec.Load()).Alternate}}
-	if hop.Alternate = hop.ToExchange != ""; hop.Alternate {
-		alternate := b.exchanges.get(hop.ToExchange)
+	name := x.def.Load().AlternateInForce()
+	hop := bridge.Hop{Binding: spec.Binding{Exchange: x.name, ToExchange: name}, Alternate: name != ""}
+	if hop.Alternate {
+		alternate := b.exchanges.Get(name)
 		hop.Missing, hop.Repeat = alternate == nil, alternate != nil && !w.exchanges.Add(alternate)
 	}
 	w.note(hop)
 }
 
-func (w *walk) note(hop seam.Hop) {
+func (w *walk) note(hop bridge.Hop) {
 	if w.tracing {
 		w.hops = append(w.hops, hop)
 	}
-}
-
-// unrouted accounts for a message that reached no queue.
-func (b *Broker) unrouted(x *exchange, key string, mandatory bool) error {
-	x.unroutable.Add(1)
-	if mandatory {
-		return exchangeError(x.name, fmt.Errorf("%w for key %q", ErrUnroutable, key))
-	}
-	if !x.warned.Swap(true) {
-		b.host.Logger().Warn("warren: dropped a message that reached no queue; further drops at this exchange are only counted",
-			"exchange", x.name, "key", key)
-	}
-	return nil
 }

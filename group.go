@@ -1,66 +1,79 @@
 package warren
 
-import "github.com/warren/warren/internal/fifo"
+import (
+	"github.com/warren/warren/internal/compact"
+	"github.com/warren/warren/internal/fifo"
+)
 
-// A key is in queue.groups while it has a leader: its one entry that is ready,
-// in flight or waiting for a retry. The others are in queue.behind, and their
-// ranks in the key's followers, which is nil until there are any.
-type followers = fifo.List[struct{}]
+// Group has the messages with this key handled one at a time and in order,
+// across all of a queue's consumers and through retries.
+func Group(key string) PublishOption { return PublishOption{kind: optionGroup, text: key} }
 
-// joinGroup reports whether e leads its group. If not, it now waits behind.
-func (q *queue) joinGroup(e *entry) (leads bool) {
-	waiting, led := q.groups.Lookup(e.env.Group)
-	if led && waiting == nil {
-		waiting = new(followers)
-		q.groups.Put(e.env.Group, waiting)
-	} else if !led {
-		q.groups.Put(e.env.Group, nil)
-		return true
-	}
-	waiting.Push(uint64(e.rank), struct{}{})
-	e.moveTo(behind)
-	q.weigh(e, behind, 1)
-	q.behind.push(e)
-	return false
+// groups lets one entry of each group through at a time. That one is the group's
+// leader: it is ready, in flight or waiting for a retry.
+type groups struct {
+	// A key is here while it has a leader. Its followers are nil until there are any.
+	followers compact.Map[string, *followers]
+	waiting   backlog // the followers of all groups
 }
 
-func (q *queue) groupIsFree(key string) bool {
-	_, led := q.groups.Lookup(key)
+// followers are the ranks of a group's waiting entries.
+type followers = fifo.List[struct{}]
+
+// leadsGroup reports whether an entry that waits at p is its group's leader.
+func (c *content) leadsGroup(p place) bool {
+	return c.env.Group != "" && (p == ready || p == delayed && c.retried())
+}
+
+func (g *groups) isFree(key string) bool {
+	_, led := g.followers.Lookup(key)
 	return !led
 }
 
-func (q *queue) leaveGroup(follower *entry) {
-	q.groups.Get(follower.env.Group).Remove(uint64(follower.rank))
-}
-
-// passGroupOn makes the next entry of a departing leader's group ready.
-func (q *queue) passGroupOn(leader *entry) {
-	var waiting *followers
-	if q.behind.length > 0 {
-		waiting = q.groups.Get(leader.env.Group)
+// lead gives the group a leader, and reports false if it has one.
+func (g *groups) lead(key string) bool {
+	free := g.isFree(key)
+	if free {
+		g.followers.Put(key, nil)
 	}
-	if waiting == nil || waiting.Len() == 0 {
-		q.groups.Delete(leader.env.Group)
-		return
+	return free
+}
+
+// follow has e wait behind its group's leader.
+func (g *groups) follow(e *entry) {
+	others := g.followers.Get(e.env.Group)
+	if others == nil {
+		others = new(followers)
+		g.followers.Put(e.env.Group, others)
 	}
-	at, _ := waiting.Pop()
-	var next entry
-	q.behind.remove(rank(at), &next)
-	q.weigh(&next, behind, -1)
-	q.makeReady(&next)
-	q.stirred = q.stirred || q.mayHaveTaker()
+	others.Push(uint64(e.rank), struct{}{})
+	g.waiting.push(e)
 }
 
-// leadsGroup reports whether an entry that waits at p holds its group.
-func (c *content) leadsGroup(p place) bool {
-	return c.env.Group != "" && (p == ready || p == held && c.retried())
+// unfollow is for an entry that has been taken out of waiting.
+func (g *groups) unfollow(e *entry) { g.followers.Get(e.env.Group).Remove(uint64(e.rank)) }
+
+// promote moves the group's first follower into next, as its new leader. If there
+// is none, the group is free.
+func (g *groups) promote(key string, next *entry) bool {
+	var others *followers
+	if g.waiting.length > 0 {
+		others = g.followers.Get(key)
+	}
+	if others == nil || others.Len() == 0 {
+		g.followers.Delete(key)
+		return false
+	}
+	at, _ := others.Pop()
+	g.waiting.remove(rank(at), next)
+	return true
 }
 
-// purgeGroup takes an entry out of its group when every waiting one is going.
-func (q *queue) purgeGroup(c *content, from place) {
+// purge takes an entry out of its group when every waiting one is going.
+func (g *groups) purge(c *content, from place) {
 	if c.leadsGroup(from) {
-		q.groups.Delete(c.env.Group)
-	} else if from == behind && q.groups.Get(c.env.Group) != nil {
-		q.groups.Put(c.env.Group, nil)
+		g.followers.Delete(c.env.Group)
+	} else if from == groupWaiting && g.followers.Get(c.env.Group) != nil {
+		g.followers.Put(c.env.Group, nil)
 	}
 }

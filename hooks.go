@@ -4,7 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/handler"
+	"github.com/warren/warren/internal/message"
 )
 
 // Hooks wrap every publish and every handler call: tracing, metrics, logging.
@@ -20,7 +21,15 @@ type Hooks struct {
 	Handle func(ctx context.Context, m Message[any], next func(context.Context) error) error
 }
 
-func (h *host) throughPublishHooks(ctx context.Context, p *seam.Publishing, send func(context.Context, *seam.Publishing) error) error {
+// WithHooks adds hooks. It may be given more than once: hooks nest, the first outermost.
+func WithHooks(hooks Hooks) Option {
+	return Option{func(s *settings) error {
+		s.hooks = append(s.hooks, hooks)
+		return nil
+	}}
+}
+
+func (c *busCore) throughPublishHooks(ctx context.Context, p *message.Publishing, send func(context.Context, *message.Publishing) error) error {
 	env := p.Envelope
 	properties := propertiesOf(env, p.Priority)
 	if properties.Headers == nil {
@@ -28,17 +37,18 @@ func (h *host) throughPublishHooks(ctx context.Context, p *seam.Publishing, send
 	}
 	next := func(ctx context.Context) (err error) {
 		was := env.Read()
-		d := draft{terms: p.Terms, group: env.Group, details: &seam.Details{Deadline: was.Deadline, Cause: was.Cause}}
-		d.terms.Priority = 0
-		d.merge(&properties)
-		final := seam.Publishing{Body: p.Body, Terms: d.terms}
-		if final.Envelope, err = d.envelope(env.Exchange, env.Key); err != nil {
+		o := publishOptions{terms: p.Terms, group: env.Group, details: &message.Details{Deadline: was.Deadline, Cause: was.Cause}}
+		o.terms.Priority = 0
+		o.merge(&properties)
+		final := message.Publishing{Body: p.Body, Terms: o.terms}
+		if final.Envelope, err = o.envelope(env.Exchange, env.Key); err != nil {
 			return err
 		}
 		return send(ctx, &final)
 	}
-	for _, hooks := range slices.Backward(h.hooks) {
-		if inner := next; hooks.Publish != nil {
+	for _, hooks := range slices.Backward(c.hooks) {
+		if hooks.Publish != nil {
+			inner := next
 			next = func(ctx context.Context) error {
 				return hooks.Publish(ctx, Route{env.Exchange, env.Key}, &properties, inner)
 			}
@@ -47,19 +57,20 @@ func (h *host) throughPublishHooks(ctx context.Context, p *seam.Publishing, send
 	return next(ctx)
 }
 
-// withHandleHooks returns process inside the Handle hooks, if there are any.
-func (h *host) withHandleHooks(queue string, process processor) processor {
-	if !slices.ContainsFunc(h.hooks, func(k Hooks) bool { return k.Handle != nil }) {
-		return process
+// withHandleHooks returns handle inside the Handle hooks, if there are any.
+func (c *busCore) withHandleHooks(queue string, handle handler.Func) handler.Func {
+	if !slices.ContainsFunc(c.hooks, func(k Hooks) bool { return k.Handle != nil }) {
+		return handle
 	}
-	return func(ctx context.Context, m *seam.Message, _ *runner) error {
+	return func(ctx context.Context, m *message.Message, _ *handler.Runner) error {
 		// A hook may keep next, and the worker uses m again.
 		own := *m
-		own.Body = plain(m.Body)
-		view := h.view(&queue, detached(own))
-		next := func(ctx context.Context) error { return process.protected(ctx, &own, nil) }
-		for _, hooks := range slices.Backward(h.hooks) {
-			if inner := next; hooks.Handle != nil {
+		own.Body = unboxed(m.Body)
+		view := c.view(&queue, detached(own))
+		next := func(ctx context.Context) error { return handle.Protected(ctx, &own, nil) }
+		for _, hooks := range slices.Backward(c.hooks) {
+			if hooks.Handle != nil {
+				inner := next
 				next = func(ctx context.Context) error { return hooks.Handle(ctx, view, inner) }
 			}
 		}

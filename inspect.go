@@ -2,9 +2,13 @@ package warren
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
 )
 
 // Stats are counts for each queue and exchange, by name, since it was declared
@@ -33,16 +37,16 @@ type ExchangeStats struct{ Published, Unroutable uint64 }
 func (b *Broker) Stats() Stats {
 	s := Stats{Queues: make(map[string]QueueStats), Exchanges: make(map[string]ExchangeStats)}
 	b.catchUp()
-	for q := range b.queues.all {
+	for q := range b.queues.All {
 		q.lock()
 		s.Queues[q.name] = QueueStats{
-			Ready: q.readyCount(), Delayed: q.held.Len() + q.outbox.length, InFlight: q.inFlight, Consumers: q.consumers.count(),
+			Ready: q.readyCount(), Delayed: q.delays.length + q.deadLetters.length, InFlight: q.leases.count, Consumers: q.consumers.count(),
 			Enqueued: q.counts.enqueued, Acked: q.counts.acked, DeadLettered: q.counts.deadLettered,
 			Dropped: q.counts.dropped, Removed: q.counts.removed, Retried: q.counts.retried,
 		}
-		q.unlock()
+		q.unlock(nil)
 	}
-	for x := range b.exchanges.all {
+	for x := range b.exchanges.All {
 		s.Exchanges[x.name] = ExchangeStats{x.published.Load(), x.unroutable.Load()}
 	}
 	return s
@@ -53,35 +57,72 @@ func (b *Broker) Stats() Stats {
 // their target has not taken. An encoded body of a type that WithType did not
 // register is a []byte, here and in Hooks.
 func (b *Broker) Peek(queue string, n int) ([]Message[any], error) {
-	if err := notNegative("n", n); err != nil {
-		return nil, queueError(queue, err)
+	if err := errs.NotNegative("n", n); err != nil {
+		return nil, errs.Queue(queue, err)
 	}
-	q := b.queues.get(queue)
-	if q != nil {
-		q.catchUp()
+	q := b.caughtUpQueue(queue)
+	if q == nil {
+		return nil, errs.Queue(queue, ErrNotFound)
 	}
-	if q = b.queues.get(queue); q == nil {
-		return nil, queueError(queue, ErrNotFound)
-	}
+	var found []message.Message
 	q.lock()
-	entries := q.peekReady(n)
-	entries = append(entries, q.held.soonest(n-len(entries))...)
-	entries = append(entries, q.peekParked(n-len(entries))...)
-	found := make([]seam.Message, len(entries))
-	for i := range entries {
-		entries[i].describe(&found[i])
-		found[i] = detached(found[i])
-	}
-	q.unlock()
+	browse(q, func() int { return n - len(found) }, func(w bridge.Waiting) { found = append(found, detached(w.Message)) })
+	q.unlock(nil)
 	messages := make([]Message[any], len(found))
 	for i := range found {
-		messages[i] = b.host.view(&queue, found[i])
+		messages[i] = b.bus.view(&queue, found[i])
 	}
 	return messages, nil
 }
 
-func (q *queue) peekReady(n int) (found []entry) {
-	now := q.broker.clock.now()
+// caughtUpQueue runs what is due in a queue, and returns it unless that, or
+// anything before, has deleted it.
+func (b *Broker) caughtUpQueue(name string) *queue {
+	if q := b.queues.Get(name); q != nil {
+		q.alarm.catchUp()
+	}
+	return b.queues.Get(name)
+}
+
+// browse shows visit the ready entries of q, the delayed ones and then the dead
+// letters. Before each of the three it asks how many are wanted.
+func browse(q *queue, wanted func() int, visit func(bridge.Waiting)) {
+	for _, e := range firstReady(q, wanted()) {
+		visit(waitingAt(&e, ready))
+	}
+	for _, e := range q.delays.soonest(wanted()) {
+		visit(waitingAt(&e, delayed))
+	}
+	n := wanted()
+	for l := range q.deadLetters.all {
+		if n == 0 {
+			break
+		}
+		n--
+		visit(waitingAt(&l.entry, dead))
+	}
+}
+
+func waitingAt(e *entry, p place) (w bridge.Waiting) {
+	switch {
+	case p == dead:
+		w.Phase = journal.Parked
+	case p == delayed && e.retried():
+		w.Phase = journal.Retrying
+	case p == delayed:
+		w.Phase = journal.Delayed
+	}
+	e.describe(&w.Message)
+	w.Body = unboxed(w.Body)
+	if e.ticket != nil {
+		w.Error = e.ticket.lastError
+	}
+	return w
+}
+
+// firstReady returns up to n of the entries that users see as ready, in delivery order.
+func firstReady(q *queue, n int) (found []entry) {
+	now := q.clock.Now()
 	leaders := make(map[string]rank) // a retry is younger than the rest of its group
 	for e := range q.ready.all {
 		if len(found) == n {
@@ -99,16 +140,16 @@ func (q *queue) peekReady(n int) (found []entry) {
 	if q.ready.inArrivalOrder() {
 		byAge = 0
 	}
-	q.behind.oldest(func(e *entry, nth int) bool {
+	q.groups.waiting.oldest(func(e *entry, nth int) bool {
 		if !e.expiredBy(now) {
 			found = append(found, *e)
 		}
 		return nth < n
 	})
 	place := func(e *entry) rank { return max(e.rank, leaders[e.env.Group]) }
-	slices.SortStableFunc(found[byAge:], func(a, b entry) int { return cmp.Compare(place(&a), place(&b)) })
+	slices.SortStableFunc(found[byAge:], func(a, b entry) int { return cmp.Or(cmp.Compare(place(&a), place(&b)), tieBreak(&a, &b, leaders)) })
 	found = found[:min(n, len(found))]
-	for _, e := range q.staged.All() {
+	for _, e := range q.store.staged.All() {
 		if len(found) == n {
 			break
 		}
@@ -117,41 +158,84 @@ func (q *queue) peekReady(n int) (found []entry) {
 	return found
 }
 
-func (q *queue) peekParked(n int) (found []entry) {
-	for l := range q.outbox.all {
-		if len(found) == n {
-			break
-		}
-		found = append(found, l.entry)
+// tieBreak orders two entries of one group that a retried leader holds back.
+func tieBreak(a, b *entry, leaders map[string]rank) int {
+	leader := leaders[a.env.Group]
+	if a.rank == leader || b.rank == leader {
+		return cmp.Compare(b.rank, a.rank)
 	}
-	return found
+	return cmp.Compare(a.rank, b.rank)
 }
 
-func (q *queue) browse(id string, n int, visit func(seam.Waiting)) {
-	show := func(e entry, at place) {
-		w := seam.Waiting{Phase: phaseOf(&e, at)}
-		e.describe(&w.Message)
-		if w.Body = plain(w.Body); e.ticket != nil {
-			w.Error = e.ticket.lastError
+// Explanation is where a message would go.
+type Explanation struct {
+	Queues []string // by name
+	Steps  []string // in plain words, in the order that the router takes them
+}
+
+// Explain tells where a publish would go, and why, without publishing. Where
+// the exchange itself would refuse the publish, it returns that error.
+func (b *Broker) Explain(exchange, key string, opts ...PublishOption) (Explanation, error) {
+	var o publishOptions
+	o.apply(opts)
+	env, err := o.envelope(exchange, key)
+	if err != nil {
+		return Explanation{}, err
+	}
+	if err := b.bus.handlers.Err(); err != nil {
+		return Explanation{}, err
+	}
+	if err := checkPublishable(b.exchanges.Get(exchange), exchange); err != nil {
+		return Explanation{}, err
+	}
+	var e Explanation
+	for _, hop := range b.path(env) {
+		e.Steps = append(e.Steps, explainHop(hop, key))
+		if hop.Queue != "" && !hop.Missing && !hop.Repeat {
+			e.Queues = append(e.Queues, hop.Queue)
 		}
-		visit(w)
 	}
-	if id != "" {
-		q.each(func(at spot, c *content) {
-			if n > 0 && c.env.ID == id {
-				n--
-				show(entry{at.rank, at.due, *c}, at.place)
-			}
-		})
-		return
+	slices.Sort(e.Queues)
+	switch {
+	case len(e.Queues) > 0:
+	case exchange == "":
+		e.Steps = append(e.Steps, "the message reaches no queue, so Publish returns ErrNotFound")
+	case o.terms.Mandatory:
+		e.Steps = append(e.Steps, "the message reaches no queue and is mandatory, so Publish returns ErrUnroutable")
+	default:
+		e.Steps = append(e.Steps, "the message reaches no queue, so it is dropped; with Mandatory, Publish would return ErrUnroutable")
 	}
-	for _, e := range q.peekReady(n) {
-		show(e, ready)
+	return e, nil
+}
+
+func explainHop(hop bridge.Hop, key string) string {
+	var step string
+	switch {
+	case hop.Exchange == "":
+		step = fmt.Sprintf("the default exchange routes by name to queue %q", hop.Queue)
+	case hop.Alternate:
+		step = fmt.Sprintf("exchange %q has no binding that matches the message with key %q, so it goes to the alternate exchange %q", hop.Exchange, key, hop.ToExchange)
+	case hop.Queue == "" && hop.ToExchange == "":
+		return fmt.Sprintf("exchange %q has no binding that matches the message with key %q, and no alternate exchange", hop.Exchange, key)
+	default:
+		step = fmt.Sprintf("exchange %q: the binding", hop.Exchange)
+		if hop.Key != "" {
+			step += fmt.Sprintf(" %q", hop.Key)
+		}
+		if len(hop.Args) > 0 {
+			step += fmt.Sprintf(" with arguments %v", hop.Args)
+		}
+		if hop.Queue != "" {
+			step += fmt.Sprintf(" matches and leads to queue %q", hop.Queue)
+		} else {
+			step += fmt.Sprintf(" matches and leads to exchange %q", hop.ToExchange)
+		}
 	}
-	for _, e := range q.held.soonest(n) {
-		show(e, held)
+	switch {
+	case hop.Missing:
+		step += ", which does not exist"
+	case hop.Repeat:
+		step += ", which the message has reached already"
 	}
-	for _, e := range q.peekParked(n) {
-		show(e, outgoing)
-	}
+	return step
 }

@@ -4,219 +4,219 @@ import (
 	"context"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/message"
 )
 
-// lease is an entry in flight. Its holder has the entry, and the queue only a count.
+// leases are a queue's entries in flight. Their holders have them, and the queue only a count.
+type leases struct {
+	q     *queue
+	count int
+}
+
+// lease implements [message.Lease].
 type lease struct {
 	queue   *queue
-	message seam.Message // the holder's to read; the rest is under the queue's lock
+	message message.Message // the holder's to read; the rest is under the queue's lock
 	entry
-	others   links[lease]
-	receiver *receiver // nil for a worker or a get
+	links    fifo.Links[lease] // in idIndex.leases
+	receiver *receiver         // nil for a worker or a get
 	out      bool
 
-	// A worker's ack is only noted, and made under the lock that it takes anyway
-	// for its next message. These two are the worker's own.
-	defersAck, acked bool
+	// A worker uses one lease for message after message. Its ack is only noted, and
+	// made under the lock that it takes anyway for the next.
+	worker *worker
+	acked  bool // the worker's own
 }
 
-func (l *lease) Message() *seam.Message { return &l.message }
+func (l *lease) Links() *fifo.Links[lease] { return &l.links }
+func (l *lease) Message() *message.Message { return &l.message }
 
-// lend puts the entry in l in flight.
-func (q *queue) lend(l *lease) {
-	l.out = true
-	q.inFlight++
-	l.moveTo(inFlight)
-	l.describe(&l.message)
-	if l.env.ID != "" && !l.defersAck {
-		q.ids.lent(l)
-	}
-}
-
-// newLease lends e to a holder who may keep it for any time.
-func (q *queue) newLease(e *entry) *lease {
-	l := &lease{queue: q, entry: *e}
-	l.unbox()
-	q.lend(l)
-	return l
-}
-
-// hasNext reports whether popNext has an entry to deliver.
-func (q *queue) hasNext() bool { return !q.halted && q.skipExpired() }
-
-func (q *queue) popNext(e *entry) {
-	q.ready.pop(e)
-	q.weigh(e, ready, -1)
-}
-
-func (l *lease) Settle(o seam.Outcome) error {
-	if l.defersAck && o.Verb == seam.Ack {
+func (l *lease) Settle(o message.Outcome) error {
+	if l.worker != nil && o.Verb == message.Ack {
 		l.acked = true
 		return nil
 	}
-	return l.queue.settleAll(o, l)
+	return l.queue.leases.settleAll(o, l)
 }
 
-// settleAll settles leases of q, and returns the error of the last.
-func (q *queue) settleAll(o seam.Outcome, leases ...*lease) (err error) {
-	q.lock()
-	defer q.unlock()
-	for _, l := range leases {
-		switch {
-		case !l.out:
-			err = queueError(q.name, ErrSettled)
-		case q.isClosed():
-			err = q.gone
-		default:
-			q.settle(l, o)
+// lend puts the entry in l in flight.
+func (s *leases) lend(l *lease) {
+	l.out = true
+	s.count++
+	l.moveTo(inFlight)
+	l.describe(&l.message)
+	if l.env.ID != "" && l.worker == nil {
+		s.q.ids.listLease(l)
+	}
+}
+
+// lendAlone gives e a lease of its own, for a holder who may keep it for any time.
+func (s *leases) lendAlone(e *entry) *lease {
+	l := &lease{queue: s.q, entry: *e}
+	l.unbox()
+	s.lend(l)
+	return l
+}
+
+// get lends the next ready entry, and counts those that are left. It is called under no lock.
+func (s *leases) get(ctx context.Context) (message.Lease, int, error) {
+	q := s.q
+	q.alarm.catchUp()
+	if err := q.lockLive(); err != nil {
+		return nil, 0, err
+	}
+	q.expiry.renew()
+	if q.ready.length == 0 && q.store.staged.Len() > 0 {
+		// In memory they would be ready by now, and the disk should not show.
+		q.unlock(nil)
+		if err := q.store.sync(ctx); err != nil {
+			return nil, 0, err
+		}
+		if err := q.lockLive(); err != nil {
+			return nil, 0, err
 		}
 	}
-	// RabbitMQ applies the limit to requeues too.
-	switch {
-	case o.Verb == seam.Ack:
-	case q.spec.Quorum:
-		q.fitArrival(nil)
-	case q.spec.LikeRabbitMQ:
-		q.evictExcess(nil) // before it delivers
+	defer q.unlock(nil)
+	if q.halted() || !q.skipExpired() {
+		return nil, 0, errs.Queue(q.name, ErrEmpty)
+	}
+	var e entry
+	q.popNext(&e)
+	l := s.lendAlone(&e)
+	q.skipExpired() // or they would be counted
+	return l, q.readyCount(), nil
+}
+
+// settleAll is called under no lock, and returns the error of the last lease that has one.
+func (s *leases) settleAll(o message.Outcome, all ...*lease) (err error) {
+	q := s.q
+	q.lock()
+	defer q.unlock(nil)
+	for _, l := range all {
+		switch {
+		case !l.out:
+			err = errs.Queue(q.name, ErrSettled)
+		case q.isClosed():
+			err = q.gone
+		case o.Verb == message.Ack:
+			s.ack(l)
+		default:
+			s.settle(l, o)
+		}
+	}
+	if o.Verb != message.Ack && q.rules.EvictOnRequeue {
+		if q.rules.QuorumOrder { // a classic queue evicts before it delivers
+			q.consumers.dispatch()
+		}
+		q.limits.evict(nil)
 	}
 	return err
 }
 
-func (q *queue) takeBack(l *lease) {
+func (s *leases) takeBack(l *lease) {
 	l.out = false
 	l.moveTo(away)
-	q.inFlight--
+	s.count--
+	if l.worker != nil {
+		return
+	}
 	if l.receiver != nil {
 		l.receiver.settled()
 	}
-	if l.env.ID != "" && !l.defersAck {
-		q.ids.returned(l)
+	if l.links.Linked() {
+		s.q.ids.leases.Remove(l)
 	}
 }
 
-func (q *queue) ack(l *lease) {
-	q.takeBack(l)
+func (s *leases) ack(l *lease) {
+	q := s.q
+	s.takeBack(l)
 	q.counts.acked++
-	if l.env.Group != "" {
-		q.passGroupOn(&l.entry)
-	}
+	q.passGroupOn(&l.entry)
 	q.forget(&l.content)
 	l.env, l.ticket = nil, nil
 }
 
-func (q *queue) settle(l *lease, o seam.Outcome) {
-	if o.Verb == seam.Ack {
-		q.ack(l)
-		return
-	}
+// settle is for any outcome but an ack.
+func (s *leases) settle(l *lease, o message.Outcome) {
+	q := s.q
 	if l.receiver != nil {
 		l.receiver.enlist() // its credit is back, so the entry may go to it again
 	}
-	q.countExactly()
-	q.takeBack(l)
+	q.limits.countExactly()
+	s.takeBack(l)
 	e := l.entry
 	l.entry = entry{}
 	if o.Error != "" {
 		e.ticketed().lastError = o.Error
 	}
-	if q.spec.Quorum && (o.Verb == seam.Reject || o.Verb == seam.Reclaim) {
+	if q.rules.CountFailures && (o.Verb == message.Reject || o.Verb == message.Reclaim) {
 		e.env = e.env.Fork()
 		e.env.Details.FailedDeliveries++
 	}
-	reason, how := q.fate(&e, o)
-	if reason == "" && how == "" {
-		q.putBack(&e, o)
-		return
-	}
-	q.remove(&e, reason, how)
-}
-
-// remove lets an entry that was in flight die for a reason, or else discards it.
-func (q *queue) remove(e *entry, reason Reason, how string) {
-	if e.env.Group != "" {
-		q.passGroupOn(e)
-	}
-	if reason != "" {
-		q.die(e, reason, nil)
-	} else {
+	switch reason, how := s.fate(&e, o); {
+	case reason != "":
+		q.passGroupOn(&e)
+		q.deadLetters.add(&e, reason, nil)
+	case how != "":
+		q.passGroupOn(&e)
 		q.discard(&e.content, how)
+	default:
+		s.putBack(&e, o)
 	}
 }
 
 // fate returns why an entry that was not acknowledged dies, or else how it is
 // removed, or neither if it stays.
-func (q *queue) fate(e *entry, o seam.Outcome) (reason Reason, removed string) {
-	limit, requeued := q.rules.DeliveryLimit, o.Verb == seam.Requeue || o.Verb == seam.Reclaim
+func (s *leases) fate(e *entry, o message.Outcome) (reason Reason, removed string) {
+	q := s.q
+	requeued := o.Verb == message.Requeue || o.Verb == message.Reclaim
+	limit := q.rules.DeliveryLimit
+	limited := limit.Set && limit.Value >= 0
 	switch {
-	case q.gone != nil && !q.expiry.expired:
+	case q.isDeleted():
 		return "", "deleted with its queue"
-	case o.Verb == seam.Reject:
+	case o.Verb == message.Reject:
 		return Rejected, ""
 	case e.isSuperseded():
 		return "", "replaced"
-	case o.Verb == seam.GiveUp && q.rules.DeadLetterExchange.Set:
+	case o.Verb == message.GiveUp && q.rules.DeadLetterExchange.Set:
 		return Reason(o.Reason), ""
-	case q.gone != nil:
+	case q.expiry.expired:
 		return QueueExpired, ""
-	case requeued && limit.Set && limit.Value >= 0 && int64(e.ticketed().failures) >= limit.Value:
+	case requeued && limited && int64(e.ticketed().failures) >= limit.Value:
 		return DeliveryLimit, ""
-	case e.ticket != nil && e.ticket.call != nil && e.ticket.call.hasEnded():
+	case e.ticket != nil && e.ticket.call != nil && e.ticket.call.HasEnded():
 		return "", "abandoned"
 	}
 	return "", ""
 }
 
-func (q *queue) putBack(e *entry, o seam.Outcome) {
-	if o.Verb != seam.Release || o.Started {
+func (s *leases) putBack(e *entry, o message.Outcome) {
+	q := s.q
+	if o.Verb != message.Release || o.Started {
 		e.ticketed().redelivered = true
 	}
-	if o.Verb != seam.Release && o.Verb != seam.Snooze {
+	if o.Verb != message.Release && o.Verb != message.Snooze {
 		e.ticket.failures++
 		q.counts.retried++
 	}
 	switch o.Verb {
-	case seam.Snooze, seam.GiveUp:
-		// These can repeat for ever, so even with no wait others get a turn.
-		q.retry(e, max(o.Wait, time.Nanosecond))
-	case seam.Retry:
-		q.retry(e, o.Wait)
+	case message.Snooze, message.GiveUp:
+		q.delays.retry(e, max(o.Wait, time.Nanosecond)) // these can repeat for ever, and must not spin
+	case message.Retry:
+		q.delays.retry(e, o.Wait)
 	default:
-		q.alignExpiry(&e.content)
-		if q.spec.Quorum && o.Verb != seam.Release {
-			q.rankRequeued(e, o.Verb)
+		q.delays.alignExpiry(&e.content)
+		if o.Verb != message.Release {
+			if q.rules.QuorumOrder {
+				q.rankRequeued(e, o.Verb)
+			}
+			q.store.update(e)
 		}
-		q.restate(e, seam.Ready)
 		q.makeReady(e)
 		q.ready.expiry.overtaken.happened = false
 	}
 }
-
-// get lends the next ready entry, and counts those that are left.
-func (q *queue) get(ctx context.Context) (*lease, int, error) {
-	q.catchUp()
-	if err := q.open(); err != nil {
-		return nil, 0, err
-	}
-	q.markUsed()
-	if q.ready.length == 0 && q.staged.Len() > 0 {
-		// In memory they would be ready by now, and the disk should not show.
-		if err := q.unlockAndCommit(ctx); err != nil {
-			return nil, 0, err
-		}
-		if err := q.open(); err != nil {
-			return nil, 0, err
-		}
-	}
-	defer q.unlock()
-	if !q.hasNext() {
-		return nil, 0, queueError(q.name, ErrEmpty)
-	}
-	var e entry
-	q.popNext(&e)
-	l := q.newLease(&e)
-	q.skipExpired() // or they would be counted
-	return l, q.readyCount(), nil
-}
-
-func (q *queue) readyCount() int { return q.ready.length + q.behind.length + q.staged.Len() }

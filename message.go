@@ -1,9 +1,12 @@
 package warren
 
 import (
+	"bytes"
+	"fmt"
+	"reflect"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // Message is a body and what the broker knows about it. Message[T]{Body: v} is
@@ -18,19 +21,19 @@ type Message[T any] struct {
 
 // about has few enough fields and bytes to be passed in registers.
 type about struct {
-	env   *seam.Envelope
+	env   *message.Envelope
 	queue *string
 	due   int64
 	tries int64 // the attempt, and in the low byte the priority
 }
 
-func describe(queue *string, m *seam.Message) about {
+func describe(queue *string, m *message.Message) about {
 	return about{m.Envelope, queue, m.Due, int64(m.Attempt)<<8 | int64(m.Priority)}
 }
 
-var noEnvelope seam.Envelope
+var noEnvelope message.Envelope
 
-func (a about) envelope() *seam.Envelope {
+func (a about) envelope() *message.Envelope {
 	if a.env == nil {
 		return &noEnvelope
 	}
@@ -58,7 +61,9 @@ func (m Message[T]) ID() string { return m.about.envelope().ID }
 func (m Message[T]) Group() string { return m.about.envelope().Group }
 
 // Header returns a copy of one header, or nil.
-func (m Message[T]) Header(name string) any { return seam.CopyValue(m.about.env.Read().Headers[name]) }
+func (m Message[T]) Header(name string) any {
+	return message.CopyValue(m.about.env.Read().Headers[name])
+}
 
 // Properties returns a copy of the properties, headers included.
 func (m Message[T]) Properties() Properties {
@@ -95,12 +100,51 @@ type Properties struct {
 	Headers                                         map[string]any // see [Header]
 }
 
-func propertiesOf(env *seam.Envelope, priority uint8) Properties {
+func propertiesOf(env *message.Envelope, priority uint8) Properties {
 	d := env.Read()
-	headers, _ := seam.CopyValue(d.Headers).(map[string]any)
+	headers, _ := message.CopyValue(d.Headers).(map[string]any)
 	return Properties{
 		ID: env.ID, CorrelationID: d.CorrelationID, ReplyTo: d.ReplyTo, Type: d.Type, AppID: d.AppID, UserID: d.UserID,
 		ContentType: d.ContentType, ContentEncoding: d.ContentEncoding,
 		Timestamp: d.Timestamp, Priority: priority, Headers: headers,
 	}
+}
+
+// fill makes m the message from, by the type rules.
+func (m *Message[T]) fill(c *busCore, queue *string, from *message.Message) error {
+	m.about = describe(queue, from)
+	if in, ok := from.Body.(*cell[T]); ok && !from.Shared {
+		m.Body = in.value
+		return nil
+	}
+	want := reflect.TypeFor[T]()
+	body, env, err := c.coder.Convert(unboxed(from.Body), from.Envelope, want, from.Shared)
+	m.about.env = env
+	if err != nil || body == nil {
+		return err
+	}
+	var ok bool
+	if m.Body, ok = body.(T); !ok {
+		return fmt.Errorf("%w: its type is %T and the consumer takes %v; consume it as that type, or as an interface that it implements", ErrType, body, want)
+	}
+	return nil
+}
+
+// detached returns m with a body that no cell or handler can change.
+func detached(m message.Message) message.Message {
+	m.Body, m.Shared = unboxed(m.Body), false
+	if data, ok := m.Body.([]byte); ok {
+		m.Body = bytes.Clone(data)
+	}
+	return m
+}
+
+// view returns a detached message for Peek and hooks, which cannot ask for a type.
+func (c *busCore) view(queue *string, from message.Message) Message[any] {
+	var m Message[any]
+	_, isBytes := from.Body.([]byte)
+	if isBytes && !c.coder.Knows(from.Envelope) || m.fill(c, queue, &from) != nil {
+		m = Message[any]{from.Body, describe(queue, &from)}
+	}
+	return m
 }

@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"log/slog"
 	"reflect"
-	"sync"
 
+	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/codec"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/logs"
 )
 
 // Option configures a bus. If one is given a bad value, every use of the bus
@@ -15,19 +16,11 @@ import (
 type Option struct{ apply func(*settings) error }
 
 type settings struct {
-	logger     *slog.Logger
-	codec      Codec
-	limits     Limits
-	types      codec.Types
-	labels     sync.Map // codec.Label to *seam.Details, shared by messages that have no others
-	hooks      []Hooks
-	extensions []seam.Extension
-}
-
-func (s *settings) configure(opts []Option) error {
-	s.codec = jsonCodec{}
-	s.limits = Limits{defaultMessageBytes, defaultQueueLength}
-	return s.applyAll(opts)
+	log         logs.Log
+	coder       codec.Coder
+	queueLength int
+	hooks       []Hooks
+	extensions  []bridge.Extension
 }
 
 func (s *settings) applyAll(opts []Option) error {
@@ -45,18 +38,26 @@ func (s *settings) applyAll(opts []Option) error {
 // WithLogger sets where failures and losses are logged. The default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option {
 	return Option{func(s *settings) error {
-		s.logger = logger
+		s.log.To = logger
 		return nil
 	}}
+}
+
+// Codec is used only where a Go value meets bytes: the disk, the wire, or a
+// consumer that asks for the other form. It must be safe for concurrent use.
+type Codec interface {
+	ContentType() string
+	Marshal(v any) ([]byte, error)
+	Unmarshal(data []byte, v any) error
 }
 
 // WithCodec replaces encoding/json.
 func WithCodec(codec Codec) Option {
 	return Option{func(s *settings) error {
 		if codec == nil {
-			return badArgument("WithCodec", "the codec is nil")
+			return errs.BadArgument("WithCodec", "the codec is nil")
 		}
-		s.codec = codec
+		s.coder.Format = codec
 		return nil
 	}}
 }
@@ -72,19 +73,12 @@ const defaultMessageBytes, defaultQueueLength = 16 << 20, 10_000_000
 // WithLimits changes the limits.
 func WithLimits(limits Limits) Option {
 	return Option{func(s *settings) error {
-		if err := cmp.Or(notNegative("Limits.MessageBytes", limits.MessageBytes), notNegative("Limits.QueueLength", limits.QueueLength)); err != nil {
-			return errorf("%w", err)
+		err := cmp.Or(errs.NotNegative("Limits.MessageBytes", limits.MessageBytes), errs.NotNegative("Limits.QueueLength", limits.QueueLength))
+		if err != nil {
+			return errs.Errorf("%w", err)
 		}
-		s.limits.MessageBytes = cmp.Or(limits.MessageBytes, s.limits.MessageBytes)
-		s.limits.QueueLength = cmp.Or(limits.QueueLength, s.limits.QueueLength)
-		return nil
-	}}
-}
-
-// WithHooks adds hooks. It may be given more than once: hooks nest, the first outermost.
-func WithHooks(hooks Hooks) Option {
-	return Option{func(s *settings) error {
-		s.hooks = append(s.hooks, hooks)
+		s.coder.MaxBytes = cmp.Or(limits.MessageBytes, s.coder.MaxBytes)
+		s.queueLength = cmp.Or(limits.QueueLength, s.queueLength)
 		return nil
 	}}
 }
@@ -97,8 +91,8 @@ func WithHooks(hooks Hooks) Option {
 func WithType[T any](name string, former ...string) Option {
 	return Option{func(s *settings) error {
 		t := reflect.TypeFor[T]()
-		if err := s.types.Register(t, name, former...); err != nil {
-			return badArgument("WithType["+t.String()+"]", "%v", err)
+		if err := s.coder.Types.Register(t, name, former...); err != nil {
+			return errs.BadArgument("WithType["+t.String()+"]", "%v", err)
 		}
 		return nil
 	}}

@@ -8,105 +8,112 @@ import (
 
 	"github.com/google/btree"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
-func compareRuns(a, b *run) int {
-	return cmp.Or(cmp.Compare(b.level, a.level), cmp.Compare(a.from, b.from))
-}
+// Priority puts the message ahead of lower ones, in a queue with a MaxPriority.
+func Priority(p uint8) PublishOption { return PublishOption{kind: optionPriority, number: int64(p)} }
 
-func runsInOrder(a, b *run) bool {
-	if a.level != b.level {
-		return a.level > b.level
-	}
-	return a.from < b.from
-}
-
-// backlog holds entries in delivery order: by priority level, and then by age.
+// backlog holds entries in delivery order: by priority level, and then by age. It
+// is a B-tree of segments.
 type backlog struct {
 	maxPriority uint8
 	quorum      bool
 	newestFirst bool
-	turn        uint8 // of a quorum queue
+	turn        uint8 // of a quorum queue's two priorities
 
 	length   int
-	runs     *btree.BTreeG[*run] // none is empty, unless it is the only one of its level
+	segments *btree.BTreeG[*segment] // none is empty, unless it is the only one of its level
 	levels   []level
 	occupied [4]uint64 // a bit for each level that has entries
-	front    *run      // holds the next entry; nil until it is looked up
-	probe    *run      // for searches
-	spare    []entry   // room that a run gave back
+	front    *segment  // holds the next entry; nil until it is looked up
+	probe    *segment  // for searches
+	spare    []entry   // room that a segment gave back
 	expiry   backlogExpiry
 }
 
-// level saves searches for the runs at its two ends, which are nil until they
+// level saves searches for the segments at its two ends, which are nil until they
 // are looked up.
 type level struct {
 	length      int
-	first, last *run
+	first, last *segment
 }
 
-func newBacklog(spec *seam.Queue) backlog {
-	return backlog{maxPriority: spec.MaxPriority, quorum: spec.Quorum, newestFirst: spec.NewestFirst}
+func newBacklog(rules *spec.Behavior) backlog {
+	return backlog{
+		maxPriority: rules.MaxPriority, quorum: rules.QuorumOrder, newestFirst: rules.NewestFirst,
+		expiry: backlogExpiry{atHeadOnly: rules.ExpireAtHead, overtaken: overtakenHead{possible: rules.OverlookOvertaker}},
+	}
+}
+
+// makeLastReady makes e the last ready entry of its priority to be delivered.
+func (q *queue) makeLastReady(e *entry) {
+	if q.rules.NewestFirst {
+		q.firstRank -= rankStep
+		e.rank = q.firstRank | e.rank.asPublished()
+	} else {
+		q.rerank(e)
+	}
+	q.makeReady(e)
 }
 
 // inArrivalOrder reports whether a new entry can never be the most urgent.
 func (b *backlog) inArrivalOrder() bool { return b.maxPriority == 0 && !b.quorum && !b.newestFirst }
 
-func (b *backlog) level(r rank) uint8 {
+func (b *backlog) level(s rank) uint8 {
 	if b.quorum {
-		return quorumLevel(r)
+		return quorumLevel(s)
 	}
-	return min(r.priority(), b.maxPriority)
+	return min(s.priority(), b.maxPriority)
 }
 
 // push puts e in the place that its rank gives it.
 func (b *backlog) push(e *entry) {
 	level := b.level(e.rank)
-	if b.runs != nil && e.expires == 0 && b.levels[level].last.append(e) {
+	if b.segments != nil && e.expires == 0 && b.levels[level].last.append(e) {
 		b.grown(level, 1)
 		return
 	}
 	if e.expires != 0 {
 		b.noteOvertaking(e)
 	}
-	r := b.runFor(level, e.rank)
+	s := b.segmentFor(level, e.rank)
 	switch {
-	case r == nil:
-		r = b.addRun(level, 0, b.takeSpare())
-	case len(r.entries) >= runLength && r.entries[len(r.entries)-1].rank < e.rank:
-		r = b.addRun(level, e.rank, wholeRoom(b.takeSpare()))
-	case len(r.live()) >= runLength:
-		r = b.split(r, e.rank)
+	case s == nil:
+		s = b.addSegment(level, 0, b.takeSpare())
+	case len(s.entries) >= segmentLength && s.entries[len(s.entries)-1].rank < e.rank:
+		s = b.addSegment(level, e.rank, wholeRoom(b.takeSpare()))
+	case len(s.live()) >= segmentLength:
+		s = b.split(s, e.rank)
 	}
-	r.insert(e)
+	s.insert(e)
 	b.grown(level, 1)
-	b.watch(r, e.expires)
+	b.watch(s, e.expires)
 }
 
-// split halves a full run, and returns the half that at belongs in.
-func (b *backlog) split(r *run, at rank) *run {
-	half := r.popped + len(r.live())/2
-	upper := b.addRun(r.level, r.entries[half].rank, withRoom(r.entries[half:]))
-	r.entries = slices.Delete(r.entries, half, len(r.entries))
-	b.watch(upper, r.expiry.soonest)
+// split halves a full segment, and returns the half that at belongs in.
+func (b *backlog) split(s *segment, at rank) *segment {
+	half := s.popped + len(s.live())/2
+	upper := b.addSegment(s.level, s.entries[half].rank, withRoom(s.entries[half:]))
+	s.entries = slices.Delete(s.entries, half, len(s.entries))
+	b.watch(upper, s.expiry.soonest)
 	if at >= upper.from {
 		return upper
 	}
-	return r
+	return s
 }
 
 // adopt takes entries of level 0, newer than any it has, without copying them.
 // It returns room for the caller to fill next.
 func (b *backlog) adopt(entries []entry, soonest int64) (room []entry) {
-	r := b.runFor(0, entries[0].rank)
-	if r != nil && b.levels[0].length == 0 {
-		room, r.entries = r.entries, entries
+	s := b.segmentFor(0, entries[0].rank)
+	if s != nil && b.levels[0].length == 0 {
+		room, s.entries = s.entries, entries
 	} else {
-		room, r = b.takeSpare(), b.addRun(0, entries[0].rank, entries)
+		room, s = b.takeSpare(), b.addSegment(0, entries[0].rank, entries)
 	}
 	b.grown(0, len(entries))
-	b.watch(r, soonest)
+	b.watch(s, soonest)
 	return room
 }
 
@@ -114,8 +121,8 @@ func (b *backlog) adopt(entries []entry, soonest int64) (room []entry) {
 func (b *backlog) keepSpare(room []entry) {
 	if cap(room) > cap(b.spare) {
 		b.spare = room[:0]
-	} else if cap(room) == runLength {
-		wholeRuns.Put((*[runLength]entry)(room[:runLength]))
+	} else if cap(room) == segmentLength {
+		wholeSegments.Put((*[segmentLength]entry)(room[:segmentLength]))
 	}
 }
 
@@ -124,38 +131,38 @@ func (b *backlog) takeSpare() (room []entry) {
 	return room
 }
 
-func (b *backlog) addRun(at uint8, from rank, entries []entry) *run {
-	if b.runs == nil {
+func (b *backlog) addSegment(at uint8, from rank, entries []entry) *segment {
+	if b.segments == nil {
 		const degree = 16
-		b.runs, b.probe = btree.NewWithFreeListG(degree, runsInOrder, btree.NewFreeListG[*run](1)), new(run)
+		b.segments, b.probe = btree.NewWithFreeListG(degree, segmentsInOrder, btree.NewFreeListG[*segment](1)), new(segment)
 		b.levels = make([]level, int(b.level(requeuedToHead|math.MaxUint8))+1)
 	}
-	r, l := &run{level: at, from: from, entries: entries}, &b.levels[at]
-	b.runs.ReplaceOrInsert(r)
+	s, l := &segment{level: at, from: from, entries: entries}, &b.levels[at]
+	b.segments.ReplaceOrInsert(s)
 	if l.first != nil && from < l.first.from {
-		l.first, b.front = r, nil
+		l.first, b.front = s, nil
 	}
 	if l.last != nil && from > l.last.from {
-		l.last = r
+		l.last = s
 	}
 	if b.newestFirst {
 		b.front = nil
 	}
-	return r
+	return s
 }
 
-func (b *backlog) dropRun(r *run) {
-	b.runs.Delete(r)
-	b.unwatch(r)
-	l := &b.levels[r.level]
-	if l.first == r {
+func (b *backlog) dropSegment(s *segment) {
+	b.segments.Delete(s)
+	b.unwatch(s)
+	l := &b.levels[s.level]
+	if l.first == s {
 		l.first = nil
 	}
-	if l.last == r {
+	if l.last == s {
 		l.last = nil
 	}
-	b.keepSpare(r.entries)
-	r.entries, r.popped = nil, 0
+	b.keepSpare(s.entries)
+	s.entries, s.popped = nil, 0
 }
 
 // grown follows the addition of n entries to a level.
@@ -168,43 +175,43 @@ func (b *backlog) grown(at uint8, n int) {
 	b.length += n
 }
 
-// shrunk follows the removal of n of r's entries.
-func (b *backlog) shrunk(r *run, n int) {
+// shrunk follows the removal of n of s's entries.
+func (b *backlog) shrunk(s *segment, n int) {
 	b.length -= n
-	b.levels[r.level].length -= n
-	if r.popped == len(r.entries) {
-		b.emptied(r)
+	b.levels[s.level].length -= n
+	if s.popped == len(s.entries) {
+		b.emptied(s)
 	}
 }
 
-func (b *backlog) emptied(r *run) {
-	if b.front == r {
+func (b *backlog) emptied(s *segment) {
+	if b.front == s {
 		b.front = nil
 	}
-	if b.levels[r.level].length > 0 {
-		b.dropRun(r)
+	if b.levels[s.level].length > 0 {
+		b.dropSegment(s)
 		return
 	}
-	// A queue that keeps up is empty most of the time, so a level's last run stays.
-	r.entries, r.popped, r.from = r.entries[:0], 0, 0
-	b.occupied[r.level/64] &^= 1 << (r.level % 64)
+	// A queue that keeps up is empty most of the time, so a level's last segment stays.
+	s.entries, s.popped, s.from = s.entries[:0], 0, 0
+	b.occupied[s.level/64] &^= 1 << (s.level % 64)
 }
 
-// runFor returns the run that at belongs in, or nil if it is below them all.
-func (b *backlog) runFor(level uint8, at rank) *run {
-	if b.runs == nil {
+// segmentFor returns the segment that at belongs in, or nil if it is below them all.
+func (b *backlog) segmentFor(level uint8, at rank) *segment {
+	if b.segments == nil {
 		return nil
 	}
-	if last := b.lastRun(level); last == nil || last.from <= at {
+	if last := b.lastSegment(level); last == nil || last.from <= at {
 		return last
 	}
-	if r := b.firstRun(level); r.from <= at && at <= r.entries[len(r.entries)-1].rank {
-		return r
+	if s := b.firstSegment(level); s.from <= at && at <= s.entries[len(s.entries)-1].rank {
+		return s
 	}
 	return b.floor(level, at)
 }
 
-func (b *backlog) lastRun(at uint8) *run {
+func (b *backlog) lastSegment(at uint8) *segment {
 	l := &b.levels[at]
 	if l.last == nil {
 		l.last = b.floor(at, math.MaxUint64)
@@ -212,24 +219,24 @@ func (b *backlog) lastRun(at uint8) *run {
 	return l.last
 }
 
-// firstRun is for a level that has entries.
-func (b *backlog) firstRun(at uint8) *run {
+// firstSegment is for a level that has entries.
+func (b *backlog) firstSegment(at uint8) *segment {
 	l := &b.levels[at]
 	if l.first == nil {
 		b.probe.level, b.probe.from = at, 0
-		b.runs.AscendGreaterOrEqual(b.probe, func(r *run) bool {
-			l.first = r
+		b.segments.AscendGreaterOrEqual(b.probe, func(s *segment) bool {
+			l.first = s
 			return false
 		})
 	}
 	return l.first
 }
 
-func (b *backlog) floor(level uint8, at rank) (found *run) {
+func (b *backlog) floor(level uint8, at rank) (found *segment) {
 	b.probe.level, b.probe.from = level, at
-	b.runs.DescendLessOrEqual(b.probe, func(r *run) bool {
-		if r.level == level {
-			found = r
+	b.segments.DescendLessOrEqual(b.probe, func(s *segment) bool {
+		if s.level == level {
+			found = s
 		}
 		return false
 	})
@@ -254,45 +261,45 @@ func (b *backlog) findFront() {
 	}
 	top := uint8(64*word + bits.Len64(b.occupied[word]) - 1)
 	if b.newestFirst {
-		b.front = b.lastRun(top)
+		b.front = b.lastSegment(top)
 		return
 	}
-	b.front = b.firstRun(top)
+	b.front = b.firstSegment(top)
 	// Every third message of a quorum queue is the oldest, whatever its priority.
 	oldestIsDue := b.turn == 2 && top == quorumHigh
-	if oldestIsDue && b.levels[0].length > 0 && b.firstRun(0).live()[0].rank < b.front.live()[0].rank {
-		b.front = b.firstRun(0)
+	if oldestIsDue && b.levels[0].length > 0 && b.firstSegment(0).live()[0].rank < b.front.live()[0].rank {
+		b.front = b.firstSegment(0)
 	}
 }
 
 // pop moves the entry that next returns into e.
 func (b *backlog) pop(e *entry) {
 	e.takeFrom(b.next())
-	r := b.front
+	s := b.front
 	b.expiry.overtaken.happened = false
 	if b.newestFirst {
-		r.entries = r.entries[:len(r.entries)-1]
+		s.entries = s.entries[:len(s.entries)-1]
 	} else {
-		r.popped++
+		s.popped++
 	}
-	if b.quorum && r.level != quorumRequeued {
+	if b.quorum && s.level != quorumRequeued {
 		b.turn, b.front = (b.turn+1)%3, nil
 	}
-	b.shrunk(r, 1)
+	b.shrunk(s, 1)
 }
 
 // remove moves the entry with that rank, which must be there, into e.
 func (b *backlog) remove(at rank, e *entry) {
-	r := b.runFor(b.level(at), at)
-	r.remove(at, e)
+	s := b.segmentFor(b.level(at), at)
+	s.remove(at, e)
 	b.expiry.overtaken.happened = false
-	b.shrunk(r, 1)
+	b.shrunk(s, 1)
 }
 
 // leastUrgent returns the rank of the oldest entry of the lowest level.
 func (b *backlog) leastUrgent() rank {
 	lowest := slices.IndexFunc(b.levels, func(l level) bool { return l.length > 0 })
-	return b.firstRun(uint8(lowest)).live()[0].rank
+	return b.firstSegment(uint8(lowest)).live()[0].rank
 }
 
 // all yields the entries in delivery order, in place.
@@ -302,21 +309,21 @@ func (b *backlog) all(yield func(*entry) bool) {
 	}
 	more := true
 	if !b.newestFirst {
-		b.runs.Ascend(func(r *run) bool {
-			for i := r.popped; more && i < len(r.entries); i++ {
-				more = yield(&r.entries[i])
+		b.segments.Ascend(func(s *segment) bool {
+			for i := s.popped; more && i < len(s.entries); i++ {
+				more = yield(&s.entries[i])
 			}
 			return more
 		})
 		return
 	}
 	for level := len(b.levels) - 1; more && level >= 0; level-- {
-		b.runs.DescendLessOrEqual(&run{level: uint8(level), from: math.MaxUint64}, func(r *run) bool {
-			if int(r.level) != level {
+		b.segments.DescendLessOrEqual(&segment{level: uint8(level), from: math.MaxUint64}, func(s *segment) bool {
+			if int(s.level) != level {
 				return false
 			}
-			for i := len(r.entries) - 1; more && i >= r.popped; i-- {
-				more = yield(&r.entries[i])
+			for i := len(s.entries) - 1; more && i >= s.popped; i-- {
+				more = yield(&s.entries[i])
 			}
 			return more
 		})
@@ -330,13 +337,13 @@ func (b *backlog) oldest(yield func(e *entry, nth int) bool) {
 			continue
 		}
 		nth := 0
-		b.runs.AscendGreaterOrEqual(b.firstRun(uint8(at)), func(r *run) bool {
-			for i := r.popped; i < len(r.entries); i, nth = i+1, nth+1 {
-				if int(r.level) != at || !yield(&r.entries[i], nth) {
+		b.segments.AscendGreaterOrEqual(b.firstSegment(uint8(at)), func(s *segment) bool {
+			for i := s.popped; i < len(s.entries); i, nth = i+1, nth+1 {
+				if int(s.level) != at || !yield(&s.entries[i], nth) {
 					return false
 				}
 			}
-			return int(r.level) == at
+			return int(s.level) == at
 		})
 	}
 }
@@ -344,4 +351,15 @@ func (b *backlog) oldest(yield func(e *entry, nth int) bool) {
 func (b *backlog) clear() {
 	expiry := backlogExpiry{atHeadOnly: b.expiry.atHeadOnly, overtaken: overtakenHead{possible: b.expiry.overtaken.possible}}
 	*b = backlog{maxPriority: b.maxPriority, quorum: b.quorum, newestFirst: b.newestFirst, expiry: expiry}
+}
+
+func compareSegments(a, b *segment) int {
+	return cmp.Or(cmp.Compare(b.level, a.level), cmp.Compare(a.from, b.from))
+}
+
+func segmentsInOrder(a, b *segment) bool {
+	if a.level != b.level {
+		return a.level > b.level
+	}
+	return a.from < b.from
 }

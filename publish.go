@@ -2,11 +2,16 @@ package warren
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"maps"
 	"reflect"
 	"sync/atomic"
+	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // Publish routes body and returns once every queue it reaches has it (on a
@@ -18,32 +23,32 @@ import (
 // A message that reaches no queue is dropped and counted, unless it is
 // [Mandatory]. The default exchange "" routes to the queue named key.
 func Publish[T any](ctx context.Context, bus Bus, exchange, key string, body T, opts ...PublishOption) error {
-	h, err := hostOf(bus)
+	c, err := coreOf(bus)
 	if err != nil {
 		return err
 	}
 	var r *route
-	if h.direct.Load() {
-		r = h.broker.route(exchange, key, nil)
+	if c.direct {
+		r = c.broker.route(exchange, key, nil)
 	}
-	if len(opts) == 0 && r.isSimple() && len(key) <= seam.MaxName && !needsInspection[T]() && ctx.Err() == nil &&
-		offer(r.queues[0], body, &entry{content: content{env: r.bare}}, r.exchange) {
+	isPlain := len(opts) == 0 && len(key) <= spec.MaxName && !needsInspection[T]()
+	if isPlain && r.isSimple() && ctx.Err() == nil && offer(r.queues[0], body, &entry{content: content{env: r.bare}}, r.exchange) {
 		return nil
 	}
-	var d draft
-	d.apply(opts)
-	return publish(ctx, h, r, &Route{exchange, key}, body, &d, nil)
+	var o publishOptions
+	o.apply(opts)
+	return publish(ctx, c, r, &Route{exchange, key}, body, &o, nil)
 }
 
 // Publisher fixes the type, the route and default options once, which makes it
 // the quickest way to publish. It follows later changes to the topology, and is
 // safe for concurrent use.
 type Publisher[T any] struct {
-	host     *host
+	bus      *busCore
 	to       Route
-	defaults draft
-	envelope *seam.Envelope // for messages whose options leave it as it is
-	plain    bool           // its messages need nothing but a place in an inbox
+	defaults publishOptions
+	envelope *message.Envelope // for messages whose options leave it as it is
+	isPlain  bool              // its messages need nothing but a place in an inbox
 	err      error
 	route    atomic.Pointer[route]
 }
@@ -51,7 +56,7 @@ type Publisher[T any] struct {
 // NewPublisher returns a Publisher. If an argument is bad, each Publish says so.
 func NewPublisher[T any](bus Bus, exchange, key string, opts ...PublishOption) *Publisher[T] {
 	p := &Publisher[T]{to: Route{exchange, key}}
-	p.host, p.err = hostOf(bus)
+	p.bus, p.err = coreOf(bus)
 	p.defaults.apply(opts)
 	// The ID that Replace and KeepFirst need may come with each message.
 	fixed := p.defaults
@@ -59,7 +64,7 @@ func NewPublisher[T any](bus Bus, exchange, key string, opts ...PublishOption) *
 	if p.err == nil {
 		p.envelope, p.err = fixed.envelope(exchange, key)
 	}
-	p.plain = !needsInspection[T]() && p.defaults.terms == seam.Terms{Mandatory: p.defaults.terms.Mandatory}
+	p.isPlain = !needsInspection[T]() && p.defaults.terms == message.Terms{Mandatory: p.defaults.terms.Mandatory}
 	p.defaults.borrowed, p.defaults.addressed = true, false
 	return p
 }
@@ -69,32 +74,32 @@ func (p *Publisher[T]) Publish(ctx context.Context, body T, opts ...PublishOptio
 	if p.err != nil {
 		return p.err
 	}
-	h, d := p.host, &p.defaults
+	c, o := p.bus, &p.defaults
 	var r *route
-	if h.direct.Load() {
-		if r = p.route.Load(); r == nil || r.version != h.broker.version.Load() {
-			r = h.broker.route(p.to.Exchange, p.to.Key, nil)
+	if c.direct {
+		if r = p.route.Load(); r == nil || r.version != c.broker.version.Load() {
+			r = c.broker.route(p.to.Exchange, p.to.Key, nil)
 			p.route.Store(r)
 		}
 	}
 	if len(opts) > 0 {
 		own := p.defaults
 		own.apply(opts)
-		d = &own
-	} else if p.plain && r.isSimple() && ctx.Err() == nil && offer(r.queues[0], body, &entry{content: content{env: p.envelope}}, r.exchange) {
+		o = &own
+	} else if p.isPlain && r.isSimple() && ctx.Err() == nil && offer(r.queues[0], body, &entry{content: content{env: p.envelope}}, r.exchange) {
 		return nil
 	}
-	return publish(ctx, h, r, &p.to, body, d, p.envelope)
+	return publish(ctx, c, r, &p.to, body, o, p.envelope)
 }
 
-// publish takes the fast lane if r allows. env, unless nil, serves a draft that
-// is not addressed.
-func publish[T any](ctx context.Context, h *host, r *route, to *Route, body T, d *draft, env *seam.Envelope) (err error) {
-	byID := d.terms.Replace || d.terms.KeepFirst
+// publish goes through the queues' inboxes if r allows, and otherwise the long way.
+// env, unless nil, serves for options that leave the envelope as it is.
+func publish[T any](ctx context.Context, c *busCore, r *route, to *Route, body T, o *publishOptions, env *message.Envelope) (err error) {
+	byID := o.terms.Replace || o.terms.KeepFirst
 	direct := r != nil && r.direct && !byID
 	switch {
-	case d.addressed || byID || env == nil && (!direct || len(to.Key) > seam.MaxName):
-		if env, err = d.envelope(to.Exchange, to.Key); err != nil {
+	case o.addressed || byID || env == nil && (!direct || len(to.Key) > spec.MaxName):
+		if env, err = o.envelope(to.Exchange, to.Key); err != nil {
 			return err
 		}
 	case env == nil:
@@ -102,29 +107,30 @@ func publish[T any](ctx context.Context, h *host, r *route, to *Route, body T, d
 	}
 	isBytes := false
 	if needsInspection[T]() {
-		if body, isBytes, err = inspect(h, body); err != nil {
+		if body, isBytes, err = inspect(c, body); err != nil {
 			return err
 		}
 	}
 	if direct && ctx.Err() == nil {
 		var e entry
-		h.broker.applyTerms(&e, &d.terms)
-		if e.env = env; isBytes && len(r.queues) > 1 {
+		e.env = env
+		e.applyTerms(&o.terms, &c.clock)
+		if isBytes && len(r.queues) > 1 {
 			e.rank |= sharedBytes
 		}
 		// In a slab, the few delays that are not cancelled would keep the others'
-		// room, and bytes inside an interface would not be weighed.
-		if e.due != 0 && env.ID != "" || isBytes && reflect.TypeFor[T]() != bytesType {
+		// room, and bytes inside an interface would not count toward MaxBytes.
+		if e.due != 0 && env.ID != "" || isBytes && reflect.TypeFor[T]() != reflect.TypeFor[[]byte]() {
 			e.body = body
 		}
 		if e.expires != nowOrNever && offer(r.queues[0], body, &e, r.exchange) {
 			if len(r.queues) == 1 {
 				return nil
 			}
-			return offerToRest(ctx, h.broker, r.queues[1:], body, &e)
+			return offerToRest(ctx, c.broker, r.queues[1:], body, &e)
 		}
 	}
-	return h.publish(ctx, &seam.Publishing{Body: body, Envelope: env, Terms: d.terms})
+	return c.publish(ctx, &message.Publishing{Body: body, Envelope: env, Terms: o.terms})
 }
 
 // needsInspection reports whether a T can be bytes, a string or nil.
@@ -138,14 +144,14 @@ func needsInspection[T any]() bool {
 }
 
 // inspect checks a body's size, and copies it if it is bytes.
-func inspect[T any](h *host, body T) (_ T, isBytes bool, err error) {
+func inspect[T any](c *busCore, body T) (_ T, isBytes bool, err error) {
 	switch v := any(body).(type) {
 	case nil:
-		err = badArgument("body", "it is a nil %v", reflect.TypeFor[T]())
+		err = errs.BadArgument("body", "it is a nil %v", reflect.TypeFor[T]())
 	case string:
-		err = h.checkSize(len(v))
+		err = c.coder.CheckSize(len(v))
 	case []byte:
-		if err = h.checkSize(len(v)); err != nil {
+		if err = c.coder.CheckSize(len(v)); err != nil {
 			break
 		}
 		if own, ok := any(&body).(*[]byte); ok {
@@ -158,12 +164,167 @@ func inspect[T any](h *host, body T) (_ T, isBytes bool, err error) {
 	return body, isBytes, err
 }
 
-func (h *host) publish(ctx context.Context, p *seam.Publishing) error {
-	if err := h.accepts(ctx, p.Envelope); err != nil {
+func (c *busCore) publish(ctx context.Context, p *message.Publishing) error {
+	if err := c.accepts(ctx, p.Envelope); err != nil {
 		return err
 	}
-	if len(h.hooks) == 0 {
-		return h.transport.Publish(ctx, p)
+	if len(c.hooks) == 0 {
+		return c.transport.Publish(ctx, p)
 	}
-	return h.throughPublishHooks(ctx, p, h.transport.Publish)
+	return c.throughPublishHooks(ctx, p, c.transport.Publish)
+}
+
+// PublishOption says more about one message. Of two that say the same, the later wins.
+type PublishOption struct {
+	// It is plain data rather than a closure, so that using one allocates nothing.
+	kind   optionKind
+	number int64
+	text   string
+	value  any
+}
+
+type optionKind uint8
+
+const (
+	optionMandatory optionKind = iota + 1
+	optionPriority
+	optionTTL
+	optionDelay
+	optionAt
+	optionID
+	optionReplace
+	optionKeepFirst
+	optionGroup
+	optionHeader
+	optionProperties
+)
+
+// Mandatory makes the publish return [ErrUnroutable] if it reaches no queue.
+func Mandatory() PublishOption { return PublishOption{kind: optionMandatory} }
+
+// Header sets one header. The value is nil, a bool, number, string, []byte,
+// time.Time, time.Duration or []string, or a []any or map[string]any of those.
+// A message's headers take at most 120 KiB.
+func Header(name string, value any) PublishOption {
+	return PublishOption{kind: optionHeader, text: name, value: value}
+}
+
+// WithProperties sets the properties that are not zero in p, and adds its headers.
+func WithProperties(p Properties) PublishOption {
+	return PublishOption{kind: optionProperties, value: &p}
+}
+
+// publishOptions is what a message's options add up to.
+type publishOptions struct {
+	terms     message.Terms
+	id, group string
+	details   *message.Details
+	borrowed  bool // details are a Publisher's, and must be copied before a change
+	addressed bool // some option is part of the envelope
+}
+
+func (o *publishOptions) apply(opts []PublishOption) {
+	for i := range opts {
+		switch opt := &opts[i]; opt.kind {
+		case optionMandatory:
+			o.terms.Mandatory = true
+		case optionPriority:
+			o.terms.Priority = uint8(opt.number)
+		case optionTTL:
+			o.terms.TTL = spec.Some(time.Duration(max(opt.number, 0)))
+		case optionDelay:
+			// No delay is a time that has passed, which KeepFirst can tell from no option.
+			o.terms.Delay, o.terms.At = time.Duration(max(opt.number, 0)), spec.Optional[int64]{Set: opt.number <= 0}
+		case optionAt:
+			o.terms.Delay, o.terms.At = 0, spec.Some(opt.number)
+		case optionReplace:
+			o.terms.Replace = true
+		case optionKeepFirst:
+			o.terms.KeepFirst = true
+		case optionID:
+			o.id, o.addressed = opt.text, true
+		case optionGroup:
+			o.group, o.addressed = opt.text, true
+		case optionHeader:
+			o.setHeader(opt.text, opt.value)
+		case optionProperties:
+			p, _ := opt.value.(*Properties)
+			o.merge(p)
+		}
+	}
+}
+
+// own returns details that the publishOptions may change.
+func (o *publishOptions) own() *message.Details {
+	if o.details == nil {
+		o.details = new(message.Details)
+	} else if o.borrowed {
+		copied := *o.details
+		copied.Headers = maps.Clone(copied.Headers)
+		o.details = &copied
+	}
+	o.borrowed, o.addressed = false, true
+	return o.details
+}
+
+func (o *publishOptions) setHeader(name string, value any) {
+	details := o.own()
+	if details.Headers == nil {
+		details.Headers = make(map[string]any)
+	}
+	details.Headers[name] = value
+}
+
+func (o *publishOptions) merge(p *Properties) {
+	to := o.own()
+	o.id, o.terms.Priority = cmp.Or(p.ID, o.id), cmp.Or(p.Priority, o.terms.Priority)
+	to.CorrelationID, to.ReplyTo = cmp.Or(p.CorrelationID, to.CorrelationID), cmp.Or(p.ReplyTo, to.ReplyTo)
+	to.Type, to.AppID, to.UserID = cmp.Or(p.Type, to.Type), cmp.Or(p.AppID, to.AppID), cmp.Or(p.UserID, to.UserID)
+	to.ContentType, to.ContentEncoding = cmp.Or(p.ContentType, to.ContentType), cmp.Or(p.ContentEncoding, to.ContentEncoding)
+	if !p.Timestamp.IsZero() {
+		to.Timestamp = p.Timestamp
+	}
+	for name, value := range p.Headers {
+		o.setHeader(name, value)
+	}
+}
+
+// envelope checks the publishOptions and returns an envelope that shares nothing with
+// the caller's values.
+func (o *publishOptions) envelope(exchange, key string) (*message.Envelope, error) {
+	env := new(message.Envelope)
+	return env, o.seal(env, exchange, key)
+}
+
+// seal is envelope for a caller who has the room.
+func (o *publishOptions) seal(env *message.Envelope, exchange, key string) error {
+	if err := o.check(key); err != nil {
+		return errs.Errorf("publishing to exchange %q with key %.64q: %w", exchange, key, err)
+	}
+	env.Exchange, env.Key, env.ID, env.Group, env.Details = exchange, key, o.id, o.group, o.details
+	return nil
+}
+
+func (o *publishOptions) check(key string) (err error) {
+	switch {
+	case o.terms.Replace && o.terms.KeepFirst:
+		return errs.Invalid("options", "Replace and KeepFirst contradict each other")
+	case (o.terms.Replace || o.terms.KeepFirst) && o.id == "":
+		return errs.Invalid("ID", "Replace and KeepFirst need one")
+	case max(len(key), len(o.id), len(o.group)) > spec.MaxName:
+		return cmp.Or(spec.CheckText("key", key), spec.CheckText("ID", o.id), spec.CheckText("Group", o.group))
+	case o.details == nil || o.borrowed:
+		return nil
+	}
+	p := o.details
+	if p.Headers, err = message.CopyTable(p.Headers); err != nil {
+		return errs.Invalid("header", "%v", err)
+	}
+	names := [...]string{"CorrelationID", "ReplyTo", "Type", "AppID", "UserID", "ContentType", "ContentEncoding"}
+	for i, text := range [...]string{p.CorrelationID, p.ReplyTo, p.Type, p.AppID, p.UserID, p.ContentType, p.ContentEncoding} {
+		if len(text) > spec.MaxName {
+			return spec.CheckText(names[i], text)
+		}
+	}
+	return nil
 }

@@ -1,164 +1,193 @@
 package warren
 
 import (
-	"container/list"
+	"cmp"
 	"errors"
-	"slices"
 	"sync"
+	"time"
 
-	"github.com/warren/warren/internal/compact"
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/fifo"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/logs"
+	"github.com/warren/warren/internal/spec"
 	"github.com/warren/warren/internal/wheel"
 )
 
-// queue moves entries through these places:
-//
-//	inbox or admit -> [staged] -> [held] -> [behind] -> ready -> in flight -> acked
-//	                                 ^------------- retry -----------'
-//
-// and from any of them, when they die, to the outbox.
-//
-// Locks are taken in this order: the broker's topology, the journal's barrier,
-// queue.mu, inbox.mu, and then leaves such as the journal's own. Nobody holds
-// two queues at once, so a dead letter leaves one queue through its outbox and
-// enters the next under no lock of the first. Whatever needs another queue, the
-// topology or the user's code is left in chores, for after the unlock.
-type queue struct {
-	inbox inbox // first, and padded: publishers and consumers should not share a cache line
+// Queue holds messages until a consumer acknowledges them.
+type Queue struct {
+	Name        string
+	MessageTTL  time.Duration // zero: none
+	Expires     time.Duration // delete the queue once unused for this long; zero: never
+	DeadLetter  Route         // zero: none; an empty Key keeps the message's own
+	MaxPriority uint8         // higher priorities count as this one; zero: priorities are ignored
+	NewestFirst bool          // among equal priorities; the default is oldest first
+	MaxLength   int           // waiting messages, delayed ones too; a retry is never refused
+	MaxBytes    int64         // counts only bodies held as bytes
+	Overflow    Overflow
+	AutoDelete  bool // delete when the last consumer leaves
+	Transient   bool // never stored
 
-	mu        sync.Mutex
-	ready     backlog
-	inFlight  int
-	counts    struct{ enqueued, acked, deadLettered, dropped, removed, retried uint64 }
-	lastBatch int // the size of the last that the inbox gave
-	firstRank rank
-	lastRank  rank
-	stirred   bool  // something changed that the inbox, the alarm or a parked worker may care about
-	calm      bool  // taking a ready entry leaves release nothing to do
-	halted    bool  // paused, or draining with nothing to lose
-	gone      error // why it takes no more calls
-
-	spec     seam.Queue
-	rules    seam.Rules // in force
-	paused   bool
-	draining bool
-	refusing bool // a quorum queue went over its limit, and has not drained enough since
-	load     load
-
-	staged   fifo.List[entry]
-	held     timers
-	behind   backlog
-	groups   compact.Map[string, *followers]
-	ids      idIndex
-	outbox   outbox
-	promised int       // room kept for messages that Redrive is bringing back
-	blocked  list.List // of *blockedPublish
-	watch    watchers
-
-	consumers consumers
-	alarm     alarm
-	expiry    queueExpiry
-	journaled journaled
-	warnings  warnings
-
-	subscription *seam.Binding // of a subscriber's queue
-
-	broker *Broker
-	name   string
-	stored bool
-	node
+	// LikeRabbitMQ trades warren's safer rules for RabbitMQ's own: a message
+	// expires only at the head, a full queue drops its head, and what an expired
+	// queue holds is dropped, as are dead letters that cannot be placed or that
+	// go round in a cycle.
+	LikeRabbitMQ bool
 }
 
-func newQueue(b *Broker, spec seam.Queue) *queue {
-	q := &queue{broker: b, name: spec.Name, ready: newBacklog(&spec), behind: newBacklog(&spec)}
-	q.durable = !spec.Transient && spec.Owner == 0
-	q.stored = q.durable && b.journal != nil
-	q.ready.expiry.atHeadOnly = spec.LikeRabbitMQ && !spec.NewestFirst
-	q.ready.expiry.overtaken.possible = spec.MaxPriority > 0 && spec.Args != nil
-	q.alarm.at, q.inbox.alarm = wheel.Never, wheel.Never
-	q.firstRank, q.lastRank = middleRank, middleRank
-	q.configure(spec)
-	return q
-}
-
-func (q *queue) configure(spec seam.Queue) {
-	q.spec, q.rules = spec, spec.Effective()
-	if q.rules.MaxBytes.Set {
-		q.load = load{}
-		q.eachWaiting(func(at spot, c *content) { q.load.add(at.place, at.due, 1, c.size()) })
+func (q Queue) view() spec.QueueView {
+	return spec.QueueView{
+		Name: q.Name, MessageTTL: q.MessageTTL, Expires: q.Expires, DeadLetter: spec.Route(q.DeadLetter),
+		MaxPriority: q.MaxPriority, NewestFirst: q.NewestFirst, MaxLength: q.MaxLength, MaxBytes: q.MaxBytes,
+		Overflow: spec.Overflow(q.Overflow), AutoDelete: q.AutoDelete, Transient: q.Transient, LikeRabbitMQ: q.LikeRabbitMQ,
 	}
-	q.markUsed()
-	q.watch.eased = true
 }
 
-// lock takes the queue's lock, and in what publishers left in the inbox.
-func (q *queue) lock() {
-	q.mu.Lock()
-	q.absorb(false)
-	q.stirred = true
-}
-
-// open is lock for a queue that must still exist. On error it holds no lock.
-func (q *queue) open() error {
-	q.lock()
-	if q.gone != nil {
-		defer q.unlock()
-		return q.gone
+func queueOf(v spec.QueueView) Queue {
+	return Queue{
+		v.Name, v.MessageTTL, v.Expires, Route(v.DeadLetter), v.MaxPriority, v.NewestFirst, v.MaxLength, v.MaxBytes,
+		Overflow(v.Overflow), v.AutoDelete, v.Transient, v.LikeRabbitMQ,
 	}
+}
+
+func (q Queue) addTo(t *spec.Topology, nameOnly bool) error {
+	if !nameOnly {
+		if err := cmp.Or(spec.CheckName(q.Name), q.view().CheckRules()); err != nil {
+			return errs.Queue(q.Name, err)
+		}
+	}
+	t.Queues = append(t.Queues, q.view().Queue())
 	return nil
 }
 
-func (q *queue) unlock() {
-	var c chores
-	q.release(&c)
-	c.run()
+// queue is a Queue in a running broker. It moves entries through these places:
+//
+//	inbox or limits.admit -> [staged] -> [delayed] -> [groupWaiting] -> ready -> inFlight -> acked
+//	                                         ^------------------ retry --------------'
+//
+// and from any of them, when they die, to its dead letters. Each part below owns
+// the entries of its place, and all of them are guarded by mu.
+//
+// Locks are taken in this order: the broker's topology, the journal's Atomically,
+// queue.mu, inbox.mu, and then leaves. Nobody holds two queues at once. What needs
+// another queue, the topology or the user's code is left in after, for the unlock.
+type queue struct {
+	inbox inbox // first, and padded: publishers and consumers should not share a cache line
+
+	mu     sync.Mutex
+	ready  backlog
+	counts struct{ enqueued, acked, deadLettered, dropped, removed, retried uint64 }
+	fast   bool  // taking a ready entry leaves unlock nothing to do
+	gone   error // why it takes no more calls
+	after  afterUnlock
+
+	rules               *spec.Behavior
+	paused, draining    bool
+	firstRank, lastRank rank
+
+	leases      leases      // lease.go
+	consumers   consumers   // dispatch.go
+	groups      groups      // group.go
+	limits      limits      // overflow.go
+	ids         idIndex     // cancel.go
+	delays      delays      // delay.go
+	expiry      queueExpiry // ttl.go
+	alarm       alarm       // alarm.go
+	deadLetters deadLetters // deadletter.go
+	store       queueStore  // store.go
+
+	def          spec.Queue    // changes under the topology's lock too
+	subscription *spec.Binding // of a subscriber's queue
+
+	broker *Broker
+	clock  *clock.Clock
+	name   string
+	node
 }
 
-// release acts on what changed under the lock, and unlocks. The caller runs c
-// once it holds no lock.
-func (q *queue) release(c *chores) {
-	if q.stirred {
-		q.dispatch()
+func newQueue(b *Broker, def spec.Queue) *queue {
+	q := &queue{broker: b, clock: &b.bus.clock, name: def.Name, firstRank: middleRank, lastRank: middleRank}
+	q.inbox.q, q.leases.q, q.consumers.q, q.limits.q, q.delays.q = q, q, q, q, q
+	q.expiry.q, q.alarm.q, q.deadLetters.q, q.store.q = q, q, q, q
+	q.durable = !def.Transient && def.Owner == 0
+	if q.durable {
+		q.store.journal = b.journal
 	}
-	if q.blocked.Len() > 0 {
-		q.admitBlocked()
+	q.alarm.at.Store(wheel.Never)
+	q.inbox.alarm = wheel.Never
+	q.configure(def)
+	q.ready, q.groups.waiting = newBacklog(q.rules), newBacklog(q.rules)
+	q.groups.waiting.expiry = backlogExpiry{} // it has no head
+	return q
+}
+
+func (q *queue) configure(def spec.Queue) {
+	q.def, q.rules = def, def.Behavior()
+	q.limits.recount()
+	q.expiry.renew()
+}
+
+// lock takes the queue's lock, and takes in what publishers left in the inbox.
+func (q *queue) lock() {
+	q.mu.Lock()
+	q.inbox.absorb()
+}
+
+// lockLive is lock for a queue that must still exist. On error it holds no lock.
+func (q *queue) lockLive() error {
+	q.lock()
+	gone := q.gone
+	if gone != nil {
+		q.unlock(nil)
 	}
-	if q.spec.Quorum {
-		q.reviewRefusal()
+	return gone
+}
+
+// unlock lets each part act on what has changed, so no caller has to remember to.
+// The work that this leaves is done at once, or, for a caller who holds another
+// lock, added to outer.
+func (q *queue) unlock(outer *afterUnlock) {
+	q.consumers.dispatch()
+	q.limits.review()
+	q.alarm.review()
+	q.inbox.review()
+	q.deadLetters.review()
+	q.limits.alertWatchers()
+	q.store.flush()
+	q.fast = q.inbox.open && q.limits.watchers == nil
+	after := q.after
+	if after != (afterUnlock{}) {
+		q.after = afterUnlock{}
 	}
-	if q.stirred || q.inbox.sealed || q.headExpiresUnwatched() {
-		q.stirred = false
-		q.retune()
-	}
-	if q.outbox.length > 0 || q.expiry.expired {
-		q.tendOutbox(c)
-	}
-	if q.watch.queues != nil {
-		q.alertWatchers(c)
-	}
-	if len(q.journaled.changes) > 0 {
-		q.flushChanges(c)
-	}
-	for _, w := range q.warnings.pending {
-		c.warn(q.broker, w.message, w.attributes...)
-		q.warnings.pending = nil
-	}
-	q.calm = q.inbox.open && q.watch.queues == nil
 	q.mu.Unlock()
+	if outer != nil {
+		outer.add(after)
+	} else {
+		after.run()
+	}
+}
+
+// halted reports whether deliveries have stopped. During a shutdown a stored queue
+// keeps its messages for the next run, unless a publisher needs the room.
+func (q *queue) halted() bool {
+	return q.gone != nil || q.paused || q.draining && q.store.holdsAll() && q.limits.blocked.Len() == 0
+}
+
+func (q *queue) isClosed() bool { return q.gone != nil && errors.Is(q.gone, ErrClosed) }
+
+// isDeleted is false for a queue that has expired and still passes on its dead letters.
+func (q *queue) isDeleted() bool {
+	return q.gone != nil && errors.Is(q.gone, ErrNotFound) && !q.expiry.expired
+}
+
+// readyCount is what users see as ready.
+func (q *queue) readyCount() int {
+	return q.ready.length + q.groups.waiting.length + q.store.staged.Len()
 }
 
 // waiting is what counts toward MaxLength.
-func (q *queue) waiting() int {
-	return q.ready.length + q.behind.length + q.held.Len() + q.staged.Len() + q.promised
-}
-
-// weigh counts an entry into a place, or with a sign of -1 out of it.
-func (q *queue) weigh(e *entry, at place, sign int) {
-	if at != ready && at != behind || q.rules.MaxBytes.Set {
-		q.load.add(at, e.due, sign, sign*e.size())
-	}
-}
+func (q *queue) waiting() int { return q.readyCount() + q.delays.length + q.limits.reserved }
 
 // rerank makes e the youngest entry.
 func (q *queue) rerank(e *entry) {
@@ -166,74 +195,96 @@ func (q *queue) rerank(e *entry) {
 	e.rank = q.lastRank | e.rank.asPublished()
 }
 
-// accept takes in a new entry, for which there is room.
-func (q *queue) accept(e *entry, contentKey uint64) {
-	q.counts.enqueued++
-	q.track(e)
-	if q.stored && q.stage(e, contentKey) {
+// place puts a new entry where it first waits, once it is stored if it has to be.
+func (q *queue) place(e *entry) {
+	if e.due != 0 {
+		q.delays.add(e)
 		return
 	}
-	q.place(e)
-}
-
-// place holds a new entry if it is delayed, and otherwise lets it arrive.
-func (q *queue) place(e *entry) {
-	switch {
-	case e.ticket != nil && e.ticket.fellDue:
-		q.arrive(e)
-	case e.due != 0:
-		q.hold(e)
-	default:
-		if e.expires > 0 {
-			e.startTTL(q.broker.clock.now())
-		}
-		q.arrive(e)
+	if e.expires > 0 {
+		e.startTTL(q.clock.Now())
 	}
+	q.arrive(e)
 }
 
 // arrive puts e at the back of the queue.
 func (q *queue) arrive(e *entry) {
 	q.rerank(e)
-	switch {
-	case e.expires == nowOrNever:
+	if e.expires == nowOrNever {
 		q.deliverNowOrExpire(e)
-	case e.env.Group == "" || q.joinGroup(e):
+	} else {
+		q.joinGroup(e)
+	}
+}
+
+// joinGroup makes e ready, unless it has to wait for its group.
+func (q *queue) joinGroup(e *entry) {
+	if e.env.Group == "" || q.groups.lead(e.env.Group) {
 		q.makeReady(e)
+		return
+	}
+	e.moveTo(groupWaiting)
+	q.limits.count(e, groupWaiting, 1)
+	q.groups.follow(e)
+}
+
+// passGroupOn follows the departure of an entry that led its group, if it has one.
+func (q *queue) passGroupOn(leader *entry) {
+	if leader.env.Group == "" {
+		return
+	}
+	var next entry
+	if q.groups.promote(leader.env.Group, &next) {
+		q.limits.count(&next, groupWaiting, -1)
+		q.makeReady(&next)
 	}
 }
 
 // makeReady puts e among the ready entries, at its rank.
 func (q *queue) makeReady(e *entry) {
 	e.moveTo(ready)
-	q.weigh(e, ready, 1)
+	q.limits.count(e, ready, 1)
 	q.ready.push(e)
 }
 
-// extract takes a waiting entry out of wherever it is, and out of its group.
-func (q *queue) extract(at spot) (e entry) {
-	switch at.place {
-	case ready:
-		q.ready.remove(at.rank, &e)
-	case behind:
-		q.behind.remove(at.rank, &e)
-	case staged:
-		e, _ = q.staged.Remove(uint64(at.rank))
-	case held:
-		e = q.held.remove(at)
-	case outgoing:
-		return q.outbox.remove(at.rank)
-	case away, inFlight:
-	}
-	q.left(&e, at.place)
+// popNext moves the next ready entry into e, to be delivered.
+func (q *queue) popNext(e *entry) {
+	q.ready.pop(e)
+	q.limits.count(e, ready, -1)
+}
+
+// removeHead takes the next ready entry out of the queue and its group.
+func (q *queue) removeHead() (e entry) {
+	q.ready.pop(&e)
+	q.removed(&e, ready)
 	return e
 }
 
-// left follows the removal, for good, of a waiting entry from its place.
-func (q *queue) left(e *entry, from place) {
-	q.weigh(e, from, -1)
+// remove takes a waiting entry out of wherever it is, and out of its group.
+func (q *queue) remove(at location) (e entry) {
+	switch at.place {
+	case ready:
+		q.ready.remove(at.rank, &e)
+	case groupWaiting:
+		q.groups.waiting.remove(at.rank, &e)
+	case staged:
+		e, _ = q.store.staged.Remove(uint64(at.rank))
+	case delayed:
+		e = q.delays.remove(at)
+	case dead:
+		return q.deadLetters.remove(at.rank)
+	case away, inFlight:
+	}
+	q.removed(&e, at.place)
+	return e
+}
+
+// removed updates the byte count and the entry's group once it has left its place for good.
+func (q *queue) removed(e *entry, from place) {
+	q.limits.count(e, from, -1)
 	e.moveTo(away)
-	if from == behind {
-		q.leaveGroup(e)
+	if from == groupWaiting {
+		q.groups.unfollow(e)
 	} else if e.leadsGroup(from) {
 		q.passGroupOn(e)
 	}
@@ -243,90 +294,148 @@ func (q *queue) left(e *entry, from place) {
 func (q *queue) forget(c *content) {
 	if c.ticket != nil {
 		q.ids.remove(c)
-		q.dropWallExpiry(c.ticket)
+		q.delays.dropWallExpiry(c.ticket)
 	}
-	if q.stored && !c.isSuperseded() {
-		q.unstore(c)
-	}
+	q.store.remove(c)
 	c.releaseBody()
 }
 
-// discard forgets an entry that was removed on purpose.
+// discard forgets an entry that was removed on purpose. A caller that waits for a
+// reply to it is told how.
 func (q *queue) discard(c *content, how string) {
 	q.counts.removed++
-	q.failCall(c, how)
+	c.failCall(q.name, how)
 	q.forget(c)
 }
 
 // each visits every waiting entry and dead letter, in no particular order.
-func (q *queue) each(visit func(spot, *content)) {
+func (q *queue) each(visit func(location, *content)) {
 	q.eachWaiting(visit)
-	for l := range q.outbox.all {
-		visit(spot{place: outgoing, rank: l.rank}, &l.content)
+	for l := range q.deadLetters.all {
+		visit(location{place: dead, rank: l.rank}, &l.content)
 	}
 }
 
-func (q *queue) eachWaiting(visit func(spot, *content)) {
+func (q *queue) eachWaiting(visit func(location, *content)) {
 	for e := range q.ready.all {
-		visit(spot{place: ready, rank: e.rank, due: e.due}, &e.content)
+		visit(e.at(ready), &e.content)
 	}
-	for e := range q.behind.all {
-		visit(spot{place: behind, rank: e.rank, due: e.due}, &e.content)
+	for e := range q.groups.waiting.all {
+		visit(e.at(groupWaiting), &e.content)
 	}
-	for _, e := range q.staged.All() {
-		visit(spot{place: staged, rank: e.rank, due: e.due}, &e.content)
+	for _, e := range q.store.staged.All() {
+		visit(e.at(staged), &e.content)
 	}
-	q.held.each(visit)
+	q.delays.each(visit)
 }
 
 // purge discards every waiting entry and returns how many there were. Dead
 // letters that have not been tried yet are on their way out, and stay.
 func (q *queue) purge(how string) int {
-	if q.stored {
-		q.journaled.changes = slices.Grow(q.journaled.changes, q.waiting())
-	}
+	q.store.expect(q.waiting())
 	before := q.counts.removed
-	discard := func(at spot, c *content) {
-		q.purgeGroup(c, at.place)
-		if q.discard(c, how); c.ticket != nil {
+	discard := func(at location, c *content) {
+		q.groups.purge(c, at.place)
+		q.discard(c, how)
+		if c.ticket != nil {
 			c.ticket.place = away
 		}
 	}
 	q.eachWaiting(discard)
-	for l := range q.outbox.allParked {
-		discard(spot{place: outgoing}, &l.content)
+	for l := range q.deadLetters.allParked {
+		discard(location{place: dead}, &l.content)
 	}
-	q.outbox.clearParked()
-	q.clearWaiting()
-	return int(q.counts.removed - before)
-}
-
-func (q *queue) clearWaiting() {
+	q.deadLetters.clearParked()
 	q.ready.clear()
-	q.behind.clear()
-	q.held.clear()
-	q.staged = fifo.List[entry]{}
-	q.load = load{}
+	q.groups.waiting.clear()
+	q.delays.clear()
+	q.store.staged = fifo.List[entry]{}
+	q.limits.usage = usage{}
+	return int(q.counts.removed - before)
 }
 
 // shut makes the queue refuse further calls with why, and ends its consumers.
 func (q *queue) shut(why error) {
-	q.absorb(true)
+	q.inbox.seal()
 	q.gone = why
-	q.reconsider()
-	q.refuseBlocked(why)
+	q.limits.refuseBlocked(why)
 	if q.isClosed() {
-		q.recall()
+		q.consumers.recall()
 	}
-	q.endConsumers(why)
+	q.consumers.endAll(why)
 	q.alarm.stop()
-	q.watch.eased = true
 }
 
-func (q *queue) isClosed() bool { return q.gone != nil && errors.Is(q.gone, ErrClosed) }
+// warn logs a line about the queue, after the unlock.
+func (q *queue) warn(text string, attributes ...any) {
+	attributes = logs.Source{Queue: q.name, Subscription: q.subscription}.With(attributes...)
+	q.after.log(q.broker, text, attributes)
+}
 
-// reconsider works out whether deliveries go on. During a shutdown a stored
-// queue keeps its messages for the next run, unless a publisher needs the room.
-func (q *queue) reconsider() {
-	q.halted = q.gone != nil || q.paused || q.draining && q.stored && q.journaled.unstored == 0 && q.blocked.Len() == 0
+// warnOfLoss is for a queue that is about to go without anybody having asked.
+func (q *queue) warnOfLoss(text string) {
+	if n := q.waiting() + q.deadLetters.length - q.deadLetters.fresh.Len(); n > 0 && !q.rules.DropWithQueue {
+		q.warn(text, "count", n)
+	}
+}
+
+// afterUnlock is what an operation leaves for when it holds no lock.
+type afterUnlock struct {
+	commit *journal.Commit // the last that took a change of the operation's
+	work   *work           // while there is any, the broker is not idle
+}
+
+type work struct {
+	broker *Broker
+	jobs   []func(*afterUnlock)
+	logs   []func()
+}
+
+func (a *afterUnlock) pending(b *Broker) *work {
+	if a.work == nil {
+		b.bus.handlers.Busy.Add(1)
+		a.work = &work{broker: b}
+	}
+	return a.work
+}
+
+// do leaves a job, which may leave more in turn.
+func (a *afterUnlock) do(b *Broker, job func(*afterUnlock)) {
+	w := a.pending(b)
+	w.jobs = append(w.jobs, job)
+}
+
+func (a *afterUnlock) log(b *Broker, text string, attributes []any) {
+	w := a.pending(b)
+	w.logs = append(w.logs, func() { b.bus.Logger().Warn(text, attributes...) })
+}
+
+func (a *afterUnlock) add(more afterUnlock) {
+	a.commit = cmp.Or(more.commit, a.commit)
+	if a.work == nil {
+		a.work = more.work
+	} else if w := more.work; w != nil {
+		a.work.jobs, a.work.logs = append(a.work.jobs, w.jobs...), append(a.work.logs, w.logs...)
+		w.broker.bus.handlers.Busy.Add(-1)
+	}
+}
+
+func (a *afterUnlock) run() {
+	if a.work != nil {
+		a.work.run(func(log func()) { log() })
+		a.work = nil
+	}
+}
+
+// run does the jobs, and then has write call the user's logger.
+func (w *work) run(write func(log func())) {
+	defer w.broker.bus.handlers.Busy.Add(-1)
+	for after := (&afterUnlock{work: w}); len(w.jobs) > 0; {
+		job := w.jobs[0]
+		w.jobs = w.jobs[1:]
+		job(after)
+	}
+	for _, log := range w.logs {
+		write(log)
+	}
 }

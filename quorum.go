@@ -3,8 +3,9 @@ package warren
 import (
 	"time"
 
-	"github.com/warren/warren/internal/seam"
-	"github.com/warren/warren/internal/wheel"
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // This file has what a RabbitMQ quorum queue does differently from other queues.
@@ -13,7 +14,7 @@ import (
 // quorumPrefetch is that of a consumer that asks for none.
 const quorumPrefetch = 2000
 
-// The levels of a quorum queue's backlog.
+// The levels of a backlog under QuorumOrder.
 const (
 	quorumNormal = iota
 	quorumHigh
@@ -34,56 +35,62 @@ func quorumLevel(r rank) uint8 {
 // rankRequeued puts e ahead of all but those that were requeued before it. With
 // no delivery limit that could block the queue for ever, so there a message that
 // its consumer sent back goes last, at normal priority.
-func (q *queue) rankRequeued(e *entry, verb seam.Verb) {
+func (q *queue) rankRequeued(e *entry, verb message.Verb) {
 	q.rerank(e)
-	if q.rules.DeliveryLimit.Value >= 0 || verb == seam.Reclaim {
+	if q.rules.DeliveryLimit.Value >= 0 || verb == message.Reclaim {
 		e.rank |= requeuedToHead
 		return
 	}
 	e.rank |= requeuedToTail
-	if e.isStored() {
-		e.ticket.record.order = q.broker.journal.next()
-	}
+	q.store.moveToBack(e)
 }
-
-// refusesLate reports whether the queue takes the message that puts it over its
-// limit, and then refuses others until it is down to four fifths of that.
-func (q *queue) refusesLate() bool { return q.spec.Quorum && q.rules.Overflow == seam.Refuse }
 
 // lateRefusal is nil for a sender who would not hear of it, as in RabbitMQ.
-func (q *queue) lateRefusal(a *admission) error {
-	if a.unconfirmed || !q.refusing && !q.isOver(0, 0) {
+func (l *limits) lateRefusal(a *arrival) error {
+	if a.unconfirmed || !l.refusing && !l.isOver(0, 0) {
 		return nil
 	}
-	return q.full("a quorum queue that went over its limit takes no more until it is down to 80%% of it")
+	return l.full("a quorum queue that went over its limit takes no more until it is down to 80%% of it")
 }
 
-func (q *queue) reviewRefusal() {
-	switch {
-	case !q.refusing:
-		// A free consumer may yet take what waits for its commit.
-		q.refusing = q.refusesLate() && q.isOver(-q.staged.Len(), -int(q.load.stagedBytes))
-	case !q.refusesLate() || isLow(int64(q.waiting()), q.rules.MaxLength) && isLow(q.load.bytes, q.rules.MaxBytes):
-		q.refusing, q.watch.eased = false, true
+func (l *limits) reviewRefusal() {
+	rules := l.q.rules
+	if !l.refusing {
+		l.refusing = l.isOverCommitted() // a free consumer may yet take what waits for its commit
+		return
 	}
+	isLow := func(n int64, limit spec.Optional[int64]) bool {
+		return !limit.Set || float64(n) <= 0.8*float64(limit.Value)
+	}
+	hasDrained := isLow(int64(l.q.waiting()), rules.MaxLength) && isLow(l.bytes, rules.MaxBytes)
+	l.refusing = rules.RefuseLate && !hasDrained
 }
 
-func isLow(n int64, limit seam.Optional[int64]) bool {
-	return !limit.Set || float64(n) <= 0.8*float64(limit.Value)
-}
-
-// retryLettersLater follows an at-least-once dead letter that could not be
-// placed. RabbitMQ does not watch its targets, but tries again on a timer.
-func (q *queue) retryLettersLater() {
+// retryLater follows a dead letter that could not be placed under RetryLetters.
+func (d *deadLetters) retryLater() {
 	const wait = 3 * time.Minute
-	if q.outbox.retryAt == 0 {
-		q.outbox.retryAt, q.stirred = later(q.broker.clock.now(), int64(wait)), true
+	if d.retryAt == 0 {
+		d.retryAt = clock.Later(d.q.clock.Now(), int64(wait))
 	}
 }
 
-func (o *outbox) deadline() int64 {
-	if o.retryAt == 0 {
-		return wheel.Never
+// atPrefetch is true only on a quorum queue, where a consumer loses its turn as
+// soon as it is full. Elsewhere it keeps its place until its turn comes.
+func (r *receiver) atPrefetch() bool { return r.prefetch > 0 && r.unsettled >= r.prefetch }
+
+// yieldTo makes the active receiver give way to a newcomer of higher priority.
+// Nobody is served until it has settled what it holds.
+func (c *consumers) yieldTo(newcomer *receiver) {
+	if c.active == nil || c.active.priority >= newcomer.priority {
+		return
 	}
-	return wheel.RoundUp(o.retryAt)
+	for _, r := range c.receivers.Members() {
+		if c.active == &r.member {
+			c.active, c.yielding, c.willing, r.willing = nil, &r.member, nil, false
+			if r.unsettled == 0 {
+				c.activateNext()
+			}
+			return
+		}
+	}
 }

@@ -8,131 +8,137 @@ import (
 	"slices"
 
 	"github.com/warren/warren/internal/compact"
+	"github.com/warren/warren/internal/errs"
 )
 
-// Redrive sends the dead letters in a queue, all or those with the given IDs,
+// Redrive sends the dead letters in queue, all or those with the given IDs,
 // back to the queues they last died in, at attempt 1 and with their history.
 // What cannot go back, because its queue is gone or full, stays, as do the later
 // letters for that queue: Redrive then returns how many did go, and an error.
-func (b *Broker) Redrive(ctx context.Context, from string, ids ...string) (int, error) {
-	q, err := b.openQueue(ctx, from)
+func (b *Broker) Redrive(ctx context.Context, queue string, ids ...string) (int, error) {
+	q, err := b.lockQueue(ctx, queue)
 	if err != nil {
 		return 0, err
 	}
-	letters := q.deadLetters(ids)
-	q.unlock()
+	letters := findDeadLetters(q, ids)
+	q.unlock(nil)
 
 	for i := range letters {
 		letters[i].prepare(b)
 	}
-	var c chores
-	if b.journal != nil {
-		b.journal.barrier.RLock()
-	}
+	var after afterUnlock
 	var moved, stayed int
+	b.journal.Atomically(func() { moved, stayed, err = redrive(q, letters, &after) })
+	after.run()
+	if err != nil {
+		err = fmt.Errorf("%w; %d of the dead letters stay in %q", err, stayed, queue)
+	}
+	return moved, cmp.Or(after.commit.Wait(ctx), err)
+}
+
+func redrive(from *queue, letters []returning, after *afterUnlock) (moved, stayed int, first error) {
 	var filled compact.Set[*queue] // a later letter would overtake the one that stayed
 	for i := range letters {
 		l := &letters[i]
 		if filled.Has(l.target) {
 			stayed++
-		} else if ok, refusal := l.move(q, &c); ok {
-			moved++
-		} else if refusal != nil {
-			stayed, err = stayed+1, cmp.Or(err, refusal)
-			if errors.Is(refusal, ErrFull) && !errors.Is(refusal, errNeverFits) {
+			continue
+		}
+		if err := l.reserve(after); err != nil {
+			stayed, first = stayed+1, cmp.Or(first, err)
+			if errors.Is(err, ErrFull) && !errors.Is(err, errNeverFits) {
 				filled.Add(l.target)
 			}
+		} else if l.move(from, after) {
+			moved++
 		}
 	}
-	if b.journal != nil {
-		b.journal.barrier.RUnlock()
-	}
-	c.run()
-	if err != nil {
-		err = fmt.Errorf("%w; %d of the dead letters stay in %q", err, stayed, from)
-	}
-	return moved, cmp.Or(c.commit.wait(ctx), err)
+	return moved, stayed, first
 }
 
 // returning is a dead letter on its way back.
 type returning struct {
-	parcel
+	publication
 	original *ticket
 	target   *queue
 	err      error
 }
 
-// deadLetters returns those that wait in q, oldest first.
-func (q *queue) deadLetters(ids []string) (found []returning) {
+// findDeadLetters returns those that wait in q, oldest first.
+func findDeadLetters(q *queue, ids []string) (found []returning) {
 	wanted := make(map[string]bool, len(ids))
 	for _, id := range ids {
 		wanted[id] = true
 	}
-	q.each(func(at spot, c *content) {
-		if len(c.env.Read().Deaths) > 0 && (len(ids) == 0 || wanted[c.env.ID]) {
-			c.ticketed().spot = at
-			r := returning{original: c.ticket}
-			r.rank, r.body, r.env = cmp.Or(c.ticket.firstRank, at.rank), plain(c.body), c.env
-			if at.place == staged {
-				r.rank += q.lastRank &^ (rankStep - 1) // its commit will make it the youngest
-			}
-			found = append(found, r)
+	q.each(func(at location, c *content) {
+		if len(c.env.Read().Deaths) == 0 || len(ids) > 0 && !wanted[c.env.ID] {
+			return
 		}
+		c.ticketed().location = at
+		r := returning{original: c.ticket}
+		r.rank, r.body, r.env = cmp.Or(c.ticket.firstRank, at.rank), unboxed(c.body), c.env
+		if at.place == staged {
+			r.rank += q.lastRank &^ (rankStep - 1) // its commit will make it the youngest
+		}
+		found = append(found, r)
 	})
 	slices.SortFunc(found, func(a, b returning) int { return cmp.Compare(a.rank, b.rank) })
 	return found
 }
 
+// prepare may run the user's codec, so it is called under no lock.
 func (r *returning) prepare(b *Broker) {
 	death := r.env.Details.Deaths[0]
 	env := *r.env
 	env.Exchange, env.Key = death.Exchange, death.Key
-	r.env = &env
-	if r.target = b.queues.get(death.Queue); r.target == nil {
-		r.err = queueError(death.Queue, ErrNotFound)
-	} else if r.target.stored {
+	r.env, r.target = &env, b.queues.Get(death.Queue)
+	if r.target == nil {
+		r.err = errs.Queue(death.Queue, ErrNotFound)
+	} else if r.target.store.isOn() {
 		r.err = r.encode(b)
 	}
 }
 
-// move has the target keep room first, so that the letter never has to be put
-// back. It returns neither true nor an error if somebody else took the letter.
-func (r *returning) move(from *queue, c *chores) (moved bool, err error) {
+// reserve has the target keep room, so that the letter never has to be put back.
+func (r *returning) reserve(after *afterUnlock) error {
 	if r.err != nil {
-		return false, r.err
+		return r.err
 	}
 	to, a := r.target, r.copyFor(r.target)
 	to.lock()
-	to.countExactly()
+	defer to.unlock(after)
+	to.limits.countExactly()
 	switch {
 	case to.gone != nil:
-		err = to.gone
+		return to.gone
 	case exceeds(int64(a.size()), to.rules.MaxBytes):
-		err = to.tooSmallFor(&a.content)
-	case to.isOver(1, a.size()) || to.passesQueueLength(1):
-		err = queueError(to.name, ErrFull)
-	default:
-		to.promised++
+		return to.limits.tooSmallFor(&a.content)
+	case to.limits.isOver(1, a.size()) || to.limits.passesQueueLength(1):
+		return errs.Queue(to.name, ErrFull)
 	}
-	to.release(c)
-	if err != nil {
-		return false, err
-	}
+	to.limits.reserved++
+	return nil
+}
 
+// move uses the room that was reserved. It is false if somebody else took the letter.
+func (r *returning) move(from *queue, after *afterUnlock) bool {
 	from.lock()
-	if moved = from.gone == nil && r.original.place.isInQueue(); moved {
-		e := from.extract(r.original.spot)
+	moved := from.gone == nil && r.original.place.isInQueue()
+	if moved {
+		e := from.remove(r.original.location)
 		from.discard(&e.content, "redriven")
 	}
-	from.release(c)
+	from.unlock(after)
 
+	to, a := r.target, r.copyFor(r.target)
 	to.lock()
-	if to.promised--; moved {
-		to.enter(&a)
+	defer to.unlock(after)
+	to.limits.reserved--
+	if moved {
+		to.limits.enter(&a)
 		if to.expiry.expired {
-			to.expireAll()
+			to.expiry.deadLetterAll()
 		}
 	}
-	to.release(c)
-	return moved, nil
+	return moved
 }

@@ -12,7 +12,9 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/compact"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/handler"
+	"github.com/warren/warren/internal/message"
 )
 
 // replyAddresses lead, through the default exchange, to callers that have no
@@ -26,18 +28,14 @@ type replyAddresses struct {
 	calls      uint64
 }
 
-type listener interface{ receive(seam.Message) }
+type listener interface{ receive(message.Message) }
 
-type listenerFunc func(seam.Message)
+type listenerFunc func(message.Message)
 
-func (f listenerFunc) receive(m seam.Message) { f(m) }
-
-func isReply(env *seam.Envelope) bool {
-	return env.Exchange == "" && strings.HasPrefix(env.Key, seam.ReplyPrefix)
-}
+func (f listenerFunc) receive(m message.Message) { f(m) }
 
 func (r *replyAddresses) listen(deliver listenerFunc) (address string, stop func()) {
-	address = seam.ReplyPrefix + rand.Text()
+	address = message.ReplyPrefix + rand.Text()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.listeners.Put(address, deliver)
@@ -49,7 +47,7 @@ func (r *replyAddresses) addCall(c *call) (address, number string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.callPrefix == "" {
-		r.callPrefix = seam.ReplyPrefix + rand.Text()[:16] + "."
+		r.callPrefix = message.ReplyPrefix + rand.Text()[:16] + "."
 	}
 	r.calls++
 	var digits [20]byte
@@ -85,44 +83,40 @@ func (r *replyAddresses) close() {
 	defer r.mu.Unlock()
 	for _, l := range r.listeners.All() {
 		if c, ok := l.(*call); ok {
-			c.end(seam.Message{}, errorf("%w", ErrClosed))
+			c.end(message.Message{}, errs.Closed())
 		}
 	}
 }
 
-// answer is reply for a Serve handler whose reply nothing else will see.
-func (b *Broker) answer(c *call, resp any) {
-	b.defaultExchange.published.Add(1)
-	c.end(seam.Message{Body: resp, Envelope: &noEnvelope}, nil)
-}
-
 // reply gives a message to whoever listens at its key. A late one is discarded.
-func (b *Broker) reply(p *seam.Publishing) error {
+func (b *Broker) reply(p *message.Publishing) error {
 	to, x := b.replies.find(p.Envelope.Key), b.defaultExchange
 	b.notePublished(x, p, to != nil)
 	switch {
 	case to != nil:
-		to.receive(seam.Message{Body: p.Body, Envelope: p.Envelope, Attempt: 1, Priority: p.Priority})
+		to.receive(message.Message{Body: p.Body, Envelope: p.Envelope, Attempt: 1, Priority: p.Priority})
 	case p.Mandatory:
-		return b.unrouted(x, p.Envelope.Key, true)
+		return x.unrouted(p.Envelope.Key, true, &b.bus.log)
 	}
 	return nil
 }
 
-// call is a Call that waits on a broker.
+// call is a Call that waits on a broker. It implements [handler.Request].
 type call struct {
 	answered chan struct{}
-	by       *handlerCall                // nil unless the caller is a handler
-	server   atomic.Pointer[handlerCall] // the handler that has the request, if by is set
-	servers  []workforce                 // of each copy's queue, if by is set
-	ticket   ticket                      // for the first copy, to save an allocation
+	ticket   ticket // for the first copy, to save an allocation
+
+	// If the caller is a handler, these tell whether its wait can end.
+	by      *handler.Call
+	server  atomic.Pointer[handler.Call] // the handler that has the request
+	servers []handler.Workforce          // of each copy's queue
 
 	mu     sync.Mutex // a leaf
 	copies []requestCopy
 	one    [1]requestCopy
-	hopes  int // copies that have not died, and one more while it is being sent
+	alive  int // copies that have not died, and one more while it is being sent
 	ended  bool
-	reply  seam.Message
+	reply  message.Message
 	err    error
 }
 
@@ -131,19 +125,19 @@ type requestCopy struct {
 	ticket *ticket
 }
 
-func (b *Broker) call(ctx context.Context, p *seam.Publishing) (seam.Message, error) {
-	c := &call{answered: make(chan struct{}), hopes: 1, by: b.host.handlerOf(ctx)}
+func (b *Broker) call(ctx context.Context, p *message.Publishing) (message.Message, error) {
+	c := &call{answered: make(chan struct{}), alive: 1, by: b.bus.handlers.CallOf(ctx)}
 	c.copies = c.one[:0]
 	address, number := b.replies.addCall(c)
 	d := p.Envelope.Details
 	d.ReplyTo, d.CorrelationID, d.Transient = address, cmp.Or(d.CorrelationID, number), true
-	_, err := b.send(ctx, p, sendOptions{queueMustExist: true, call: c})
+	_, err := b.send(ctx, p, true, c)
 	if err == nil {
-		c.loseHope(nil)
-		err = b.awaitReply(ctx, c)
+		c.copyDied(nil)
+		err = c.wait(ctx, &b.waits)
 	}
 	b.replies.remove(address)
-	c.end(seam.Message{}, err)
+	c.end(message.Message{}, err)
 	if c.err != nil || len(c.copies) > 1 {
 		for _, request := range c.copies {
 			request.withdraw(errors.Is(c.err, context.DeadlineExceeded))
@@ -152,28 +146,38 @@ func (b *Broker) call(ctx context.Context, p *seam.Publishing) (seam.Message, er
 	return c.reply, c.err
 }
 
-// awaitReply waits for c to end, unless that would be a deadlock.
-func (b *Broker) awaitReply(ctx context.Context, c *call) error {
-	if c.by != nil && len(c.servers) > 0 {
-		w := &wait{by: c.by, on: c.servers, call: c}
-		if !b.waits.begin(w) {
-			return queueError(c.servers[0].queue, fmt.Errorf("%w: a handler of %q would wait for a reply that only its own return can bring", ErrFull, c.by.queue()))
+// wait waits for c to end, unless that would be a deadlock.
+func (c *call) wait(ctx context.Context, waits *handler.WaitGraph) error {
+	if len(c.servers) > 0 {
+		w := &handler.Wait{By: c.by, On: c.servers, Request: c}
+		if !waits.Begin(w) {
+			return errs.Queue(c.servers[0].Queue, fmt.Errorf("%w: a handler of %q would wait for a reply that only its own return can bring", ErrFull, c.by.Queue()))
 		}
-		defer b.waits.end(w)
+		defer waits.End(w)
 	}
-	return c.wait(ctx)
+	if ctx.Done() == nil {
+		<-c.answered
+		return nil
+	}
+	select {
+	case <-c.answered:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // withdraw takes a request out of its queue, if it still waits there.
 func (r requestCopy) withdraw(expired bool) {
 	q := r.queue
 	q.lock()
-	defer q.unlock()
-	if !r.ticket.place.isInQueue() || r.ticket.place == outgoing || q.gone != nil {
+	defer q.unlock(nil)
+	if !r.ticket.place.isInQueue() || r.ticket.place == dead || q.gone != nil {
 		return
 	}
-	if e := q.extract(r.ticket.spot); expired {
-		q.die(&e, Expired, nil)
+	e := q.remove(r.ticket.location)
+	if expired {
+		q.deadLetters.add(&e, Expired, nil)
 	} else {
 		q.discard(&e.content, "abandoned")
 	}
@@ -187,37 +191,26 @@ func (c *call) follow(q *queue, request *content) {
 		c.ticket.size, request.ticket = request.size(), &c.ticket
 	}
 	request.ticketed().call, c.copies = c, append(c.copies, requestCopy{q, request.ticketed()})
-	c.hopes++
+	c.alive++
 	if c.by != nil {
-		servers := q.workforce()
-		servers.grouped = request.env.Group != "" && !q.groupIsFree(request.env.Group)
+		servers := q.consumers.workforce()
+		servers.Grouped = !q.groups.isFree(request.env.Group)
 		c.servers = append(c.servers, servers)
 	}
 }
 
-func (c *call) hasEnded() bool {
+func (c *call) Server() *handler.Call { return c.server.Load() }
+
+func (c *call) HasEnded() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.ended
 }
 
-func (c *call) wait(ctx context.Context) error {
-	if ctx.Done() == nil {
-		<-c.answered
-		return nil
-	}
-	select {
-	case <-c.answered:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (c *call) receive(m seam.Message) { c.end(m, nil) }
+func (c *call) receive(m message.Message) { c.end(m, nil) }
 
 // end gives the call its result, unless it has one.
-func (c *call) end(reply seam.Message, err error) {
+func (c *call) end(reply message.Message, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.ended {
@@ -226,22 +219,23 @@ func (c *call) end(reply seam.Message, err error) {
 	}
 }
 
-// loseHope ends the call, with the last reason given, once no copy is left.
-func (c *call) loseHope(reason error) {
+// copyDied ends the call, with the last reason given, once no copy is left.
+func (c *call) copyDied(reason error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ended {
 		return
 	}
 	c.err = cmp.Or(reason, c.err)
-	if c.hopes--; c.hopes == 0 {
+	c.alive--
+	if c.alive == 0 {
 		c.ended = true
 		close(c.answered)
 	}
 }
 
-// failCall tells whoever waits for a reply to c that this copy will bring none.
-func (q *queue) failCall(c *content, how string) {
+// failCall tells whoever waits for a reply to c that the copy in queue will bring none.
+func (c *content) failCall(queue, how string) {
 	t := c.ticket
 	if t == nil || t.call == nil {
 		return
@@ -249,6 +243,6 @@ func (q *queue) failCall(c *content, how string) {
 	if t.lastError != "" {
 		how += ": " + t.lastError
 	}
-	t.call.loseHope(queueError(q.name, fmt.Errorf("%w: the request went unanswered (%s)", ErrLost, how)))
+	t.call.copyDied(errs.Queue(queue, fmt.Errorf("%w: the request went unanswered (%s)", ErrLost, how)))
 	t.call = nil
 }

@@ -2,20 +2,25 @@ package warren
 
 import (
 	"cmp"
-	"container/heap"
 	"errors"
 	"maps"
 	"slices"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/google/btree"
+
+	"github.com/warren/warren/internal/compact"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/spec"
 )
 
 // openStored returns a broker that resumes from store.
-func openStored(store seam.Store, opts []Option) (*Broker, error) {
+func openStored(store journal.Store, opts []Option) (*Broker, error) {
 	b := newBroker(opts)
-	b.journal = &journal{store: store, broker: b}
+	b.journal = journal.New(store, journalOwner{b})
 	r := restorer{broker: b, queues: make(map[uint64]*queue)}
-	err := b.host.usable()
+	r.moved = btree.NewG(16, func(a, b *restoredEntry) bool { return a.ticket.record.order < b.ticket.record.order })
+	err := b.bus.handlers.Err()
 	if err == nil {
 		err = cmp.Or(store.Load(r.define, r.add), r.err)
 	}
@@ -23,7 +28,7 @@ func openStored(store seam.Store, opts []Option) (*Broker, error) {
 		return nil, errors.Join(err, store.Close())
 	}
 	r.finish()
-	b.host.opened(b)
+	b.bus.connect(b, adapter{&b.bus, b})
 	return b, nil
 }
 
@@ -32,88 +37,67 @@ func openStored(store seam.Store, opts []Option) (*Broker, error) {
 type restorer struct {
 	broker  *Broker
 	queues  map[uint64]*queue
-	moved   movedEntries
-	grouped []restoredEntry // they join last, since a retry leads its group wherever it stands
-	orphans []seam.Change
+	moved   *btree.BTreeG[*restoredEntry] // their place is after their key, so they wait until the keys get there
+	grouped []restoredEntry               // they join last, since a retry leads its group wherever it stands
+	orphans []journal.Change
 	last    uint64
 	err     error
 
-	bodies  slab[[]byte]
-	tickets slab[ticket]
+	bodies  compact.Slab[cell[[]byte]]
+	tickets compact.Slab[ticket]
 }
 
 type restoredEntry struct {
 	entry
 	queue  *queue
 	served []string
-	phase  seam.Phase
+	phase  journal.Phase
 }
 
-// movedEntries is a heap of those whose place in their queue is after their key,
-// and which wait until the keys have got there.
-type movedEntries []*restoredEntry
-
-func (h movedEntries) order(i int) uint64 { return h[i].ticket.record.order }
-func (h movedEntries) Len() int           { return len(h) }
-func (h movedEntries) Less(i, j int) bool { return h.order(i) < h.order(j) }
-func (h movedEntries) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-
-func (h *movedEntries) Push(x any) {
-	e, _ := x.(*restoredEntry)
-	*h = append(*h, e)
-}
-
-func (h *movedEntries) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
-}
-
-func (r *restorer) define(d seam.Definition) {
+func (r *restorer) define(d journal.Definition) {
 	b := r.broker
 	r.last = max(r.last, d.Key)
 	switch {
 	case d.Exchange != nil:
-		if err := checkKind(d.Exchange.Kind); err != nil {
-			r.err = exchangeError(d.Exchange.Name, err)
+		if err := spec.CheckKind(d.Exchange.Kind); err != nil {
+			r.err = errs.Exchange(d.Exchange.Name, err)
 			return
 		}
 		x := newExchange(*d.Exchange)
 		x.storeKey = d.Key
-		b.exchanges.put(x.name, x)
+		b.exchanges.Put(x.name, x)
 	case d.Queue != nil:
 		q := newQueue(b, *d.Queue)
-		q.storeKey, q.paused = d.Key, d.Paused
-		q.reconsider()
+		q.storeKey, q.paused, q.expiry.expired = d.Key, d.Paused, d.Expired
 		r.queues[d.Key] = q
-		if q.expiry.expired = d.Expired; !d.Expired {
-			b.queues.put(q.name, q)
+		if !d.Expired {
+			b.queues.Put(q.name, q)
 		}
 	case d.Binding != nil:
-		bound, err := (&change{broker: b}).resolve(*d.Binding)
-		if err != nil {
+		if err := (spec.Topology{Bindings: []spec.Binding{*d.Binding}}).Check(&change{broker: b}); err != nil {
 			r.err = err
 			return
 		}
+		bound := newBinding(*d.Binding, b.exchanges.Get, b.queues.Get)
 		bound.storeKey = d.Key
 		bound.from.bind(bound)
 	}
 }
 
-func (r *restorer) add(record *seam.Record) {
+func (r *restorer) add(record *journal.Record) {
 	r.last = max(r.last, record.Key, record.Content, record.Order)
 	q := r.queues[record.Queue]
 	if q == nil {
 		r.last = max(r.last, record.Queue)
-		r.orphans = append(r.orphans, seam.Change{Op: seam.RemoveMessage, Record: seam.Record{Key: record.Key, Content: record.Content}})
+		r.orphans = append(r.orphans, journal.Change{Op: journal.RemoveMessage, Record: journal.Record{Key: record.Key, Content: record.Content}})
 		return
 	}
-	r.catchUp(record.Key)
+	r.restoreMoved(record.Key)
 	e := restoredEntry{queue: q, served: record.Served, phase: record.Phase}
 	// The store does not say who shares a body, so each copy is taken to.
 	e.rank, e.due, e.env, e.expires = rank(record.Priority)|sharedBytes|byWallClock, record.Due, record.Envelope, record.Expires
-	if record.Phase == seam.Ready { // these leave together, so they can share their room
-		e.body, e.ticket = r.bodies.hold(record.Body), &r.tickets.hold(ticket{}).value
+	if record.Phase == journal.Ready { // these leave together, so they can share their room
+		e.body, e.ticket = r.bodies.Hold(cell[[]byte]{record.Body}), r.tickets.Hold(ticket{})
 	} else {
 		e.body, e.ticket = record.Body, new(ticket)
 	}
@@ -122,76 +106,45 @@ func (r *restorer) add(record *seam.Record) {
 	t.record = storedAs{record.Key, record.Content, record.Order}
 	if record.Expires > 0 {
 		t.wallExpiry = record.Expires
-		q.held.wallExpiries++
+		q.delays.wallExpiries++
 	}
 	// Deliveries are not stored, so any message that was ready may have been seen.
-	t.redelivered = record.Phase != seam.Delayed
+	t.redelivered = record.Phase != journal.Delayed
 	if record.Order > record.Key {
 		moved := e
-		heap.Push(&r.moved, &moved)
+		r.moved.ReplaceOrInsert(&moved)
 	} else {
 		r.restore(&e)
 	}
 }
 
-// catchUp restores the moved entries whose place is not after key.
-func (r *restorer) catchUp(key uint64) {
-	for len(r.moved) > 0 && r.moved.order(0) <= key {
-		e, _ := heap.Pop(&r.moved).(*restoredEntry)
+// restoreMoved restores the moved entries whose place is not after key.
+func (r *restorer) restoreMoved(key uint64) {
+	for e, ok := r.moved.Min(); ok && e.ticket.record.order <= key; e, ok = r.moved.Min() {
+		r.moved.DeleteMin()
 		r.restore(e)
 	}
-}
-
-func (r *restorer) finish() {
-	b := r.broker
-	b.journal.sequence.Store(r.last)
-	r.catchUp(r.last)
-	for i := range r.grouped {
-		e := &r.grouped[i]
-		e.queue.indexLate(&e.content)
-		if e.queue.joinGroup(&e.entry) {
-			e.queue.makeReady(&e.entry)
-		}
-	}
-	if len(r.orphans) > 0 {
-		b.journal.append(stagedUpTo{}, r.orphans...)
-	}
-	var c chores
-	for _, key := range slices.Sorted(maps.Keys(r.queues)) {
-		q := r.queues[key]
-		q.lock()
-		if q.expiry.expired {
-			b.expired.add(q)
-			q.shut(queueError(q.name, ErrNotFound))
-			q.expireAll()
-		}
-		q.markUsed() // loading may have taken longer than the lease
-		q.release(&c)
-	}
-	c.run()
-	b.runOverdue()
 }
 
 func (r *restorer) restore(from *restoredEntry) {
 	q, e := from.queue, &from.entry
 	q.counts.enqueued++
-	q.track(e)
+	q.ids.track(q, e)
 	switch {
-	case from.phase == seam.Parked:
-		q.post(&letter{entry: *e, parking: &parking{served: from.served}})
-	case from.phase == seam.Delayed:
-		q.hold(e)
-	case from.phase == seam.Retrying:
+	case from.phase == journal.Parked:
+		q.deadLetters.push(&letter{entry: *e, parking: &parking{served: from.served}})
+	case from.phase == journal.Delayed:
+		q.delays.add(e)
+	case from.phase == journal.Retrying:
 		q.rerank(e)
 		e.ticket.firstRank = e.rank
 		if e.env.Group != "" {
-			q.joinGroup(e)
+			q.groups.lead(e.env.Group)
 		}
-		if record := e.ticket.record; record.order == record.key || e.due > q.broker.clock.now() {
-			q.hold(e)
+		if record := e.ticket.record; record.order == record.key || e.due > q.clock.Now() {
+			q.delays.add(e)
 		} else { // it had fallen due, and taken this place
-			q.rankLast(e)
-			q.makeReady(e)
+			q.makeLastReady(e)
 		}
 	case e.env.Group != "" && e.expires != nowOrNever:
 		q.rerank(e)
@@ -199,4 +152,75 @@ func (r *restorer) restore(from *restoredEntry) {
 	default:
 		q.arrive(e)
 	}
+}
+
+func (r *restorer) finish() {
+	b := r.broker
+	b.journal.Resume(r.last)
+	r.restoreMoved(r.last)
+	for i := range r.grouped {
+		e := &r.grouped[i]
+		e.queue.ids.add(&e.content) // the index may have been built meanwhile
+		e.queue.joinGroup(&e.entry)
+	}
+	if len(r.orphans) > 0 {
+		b.journal.Append(journal.Staged{}, r.orphans...)
+	}
+	var after afterUnlock
+	for _, key := range slices.Sorted(maps.Keys(r.queues)) {
+		q := r.queues[key]
+		q.lock()
+		if q.expiry.expired {
+			b.expired.Add(q)
+			q.shut(errs.Queue(q.name, ErrNotFound))
+			q.expiry.deadLetterAll()
+		}
+		q.expiry.renew() // loading may have taken longer than its Expires
+		q.unlock(&after)
+	}
+	after.run()
+	b.runOverdue()
+}
+
+// simulateRestart drops what a store would not have kept, and encodes what it would.
+func (b *Broker) simulateRestart() {
+	_ = b.changeTopology(func(c *change) error {
+		c.keepUnbound = true // the store never had the bindings that go
+		for x := range b.exchanges.All {
+			if !x.durable {
+				c.removeExchange(x)
+			}
+		}
+		for q := range b.queues.All {
+			if q.durable {
+				q.lock()
+				restartQueue(q)
+				q.unlock(&c.after)
+			} else {
+				c.removeQueue(q, func() error { return errs.Queue(q.name, ErrNotFound) })
+			}
+		}
+		return nil
+	})
+}
+
+func restartQueue(q *queue) {
+	var lost []*ticket
+	q.each(func(at location, c *content) {
+		t := c.ticketed()
+		t.location, t.redelivered = at, t.redelivered || at.place != delayed
+		data, env, err := q.broker.bus.coder.EncodeStored(unboxed(c.body), c.env)
+		if err != nil || q.store.isTransient(c) {
+			lost = append(lost, t)
+		} else if env != c.env {
+			c.releaseBody()
+			c.body, c.env, t.size = data, env, len(data)
+		}
+	})
+	q.limits.recount()
+	for _, t := range lost {
+		e := q.remove(t.location)
+		q.discard(&e.content, "lost in a restart")
+	}
+	q.expiry.renew()
 }

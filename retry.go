@@ -3,13 +3,32 @@ package warren
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
+	"sync"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/compact"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/logs"
+	"github.com/warren/warren/internal/message"
 )
+
+// Retry sets the waits between attempts; the default is 1s, 10s, 5m. After the
+// last one the message is dead-lettered. If the queue has no DeadLetter route
+// it stays, and the last wait repeats, or 5m if there is none. A message that is
+// due again joins the back of its priority, and still leads its group.
+func Retry(waits ...time.Duration) ConsumeOption {
+	waits = slices.Clone(waits)
+	return ConsumeOption{func(s *consumeSettings) error {
+		s.waits = waits
+		if len(waits) == 0 {
+			return nil
+		}
+		return errs.NotNegative("Retry wait", slices.Min(waits))
+	}}
+}
 
 // Reject is what a handler returns to skip the retries: the message is
 // dead-lettered, or dropped if its queue has no route. err may be nil.
@@ -78,70 +97,71 @@ func (w retryWaits) after(attempt int) (wait time.Duration, exhausted bool) {
 }
 
 // outcome decides what becomes of a message whose handler returned err.
-func (w retryWaits) outcome(m *seam.Message, err error) seam.Outcome {
+func (w retryWaits) outcome(m *message.Message, err error) message.Outcome {
 	snoozed, isSnooze := verdict[snooze](err)
 	wait, exhausted := w.after(m.Attempt)
-	o := seam.Outcome{Verb: seam.Retry, Wait: wait, Error: errorText(err)}
+	o := message.Outcome{Verb: message.Retry, Wait: wait, Error: errs.Text(err)}
 	switch {
 	case says[answered](err):
-		return seam.Outcome{Verb: seam.Ack}
+		return message.Outcome{Verb: message.Ack}
+	case err == error(rejection{}):
+		return message.Outcome{Verb: message.Reject}
 	case says[rejection](err):
-		if o.Verb = seam.Reject; err == error(rejection{}) {
-			o.Error = ""
-		}
+		o.Verb = message.Reject
 	case isSnooze:
-		return seam.Outcome{Verb: seam.Snooze, Wait: max(time.Duration(snoozed), 0)}
+		return message.Outcome{Verb: message.Snooze, Wait: max(time.Duration(snoozed), 0)}
 	case says[wrongType](err):
-		o.Verb, o.Reason = seam.GiveUp, string(Rejected)
+		o.Verb, o.Reason = message.GiveUp, string(Rejected)
 	case exhausted:
-		o.Verb, o.Reason = seam.GiveUp, string(DeliveryLimit)
+		o.Verb, o.Reason = message.GiveUp, string(DeliveryLimit)
 	}
 	return o
 }
 
-// fail settles a message for the error that its handler returned, and logs it.
-func (h *host) fail(ctx context.Context, from origin, l seam.Lease, waits retryWaits, err error) {
+// failures settles and logs the messages that one consumer's handler did not acknowledge.
+type failures struct {
+	bus    *busCore
+	source logs.Source
+	waits  retryWaits
+
+	mu      sync.Mutex
+	dropped compact.Set[string] // the types that a subscriber cannot take
+}
+
+func (f *failures) settle(ctx context.Context, l message.Lease, err error) {
 	m := l.Message()
-	o := waits.outcome(m, err)
-	switch p, isPanic := verdict[*panicked](err); {
+	o := f.waits.outcome(m, err)
+	usesAttempt := o.Verb == message.Retry || o.Reason == string(DeliveryLimit)
+	switch p, isPanic := verdict[*errs.Panic](err); {
+	case f.source.Subscription != nil && says[wrongType](err):
+		o.Verb = message.Reject // no other consumer will come for it
+		f.logDrop(m, err)
 	case isPanic:
-		h.logRepeated(ctx, slog.LevelError, "warren: handler panicked", from, failureAttributes(m, err, "stack", string(p.stack))...)
-	case ctx.Err() != nil && (o.Verb == seam.Retry || o.Reason == string(DeliveryLimit)):
-		// The consumer was cut short, which is no verdict on the message.
-		o = seam.Outcome{Verb: seam.Release, Started: true}
+		f.bus.log.Repeated(ctx, slog.LevelError, "warren: handler panicked", f.source, failureAttributes(m, err, "stack", logs.Stack(p.Stack))...)
+	case usesAttempt && ctx.Err() != nil:
+		o = message.Outcome{Verb: message.Release, Started: true} // being cut short is no verdict on the message
 	case o.Error != "":
-		h.logRepeated(ctx, slog.LevelError, "warren: handler failed", from, failureAttributes(m, err)...)
+		f.bus.log.Repeated(ctx, slog.LevelError, "warren: handler failed", f.source, failureAttributes(m, err)...)
 	}
-	h.settle(from, l, o)
+	f.bus.handlers.Settle(f.source, l, o)
 }
 
-// dropUnreadable rejects an event that a subscriber can never take. No other
-// consumer will come for it, and its queue has no dead-letter route.
-func (c *Consumer) dropUnreadable(l seam.Lease, err error) {
+func (f *failures) logDrop(m *message.Message, err error) {
 	const mostTypes = 100 // their names may come from outside
-	m := l.Message()
-	name := cmp.Or(typeName(m.Envelope), fmt.Sprintf("%T", plain(m.Body)))
-	c.mu.Lock()
-	first := c.unreadable.Len() < mostTypes && c.unreadable.Add(name)
-	c.mu.Unlock()
+	name := cmp.Or(m.Envelope.TypeName(), fmt.Sprintf("%T", unboxed(m.Body)))
+	f.mu.Lock()
+	first := f.dropped.Len() < mostTypes && f.dropped.Add(name)
+	f.mu.Unlock()
 	if first {
-		c.host.Logger().Warn("warren: a subscriber dropped an event that it cannot take; further ones of this type are only counted",
-			c.attributes("key", m.Envelope.Key, "error", err)...)
+		f.bus.Logger().Warn("warren: a subscriber dropped an event that it cannot take; further ones of this type are only counted",
+			f.source.With("key", m.Envelope.Key, "error", err)...)
 	}
-	c.host.settle(c.origin, l, seam.Outcome{Verb: seam.Reject, Error: errorText(err)})
 }
 
-func failureAttributes(m *seam.Message, err error, more ...any) []any {
+func failureAttributes(m *message.Message, err error, more ...any) []any {
 	attributes := []any{"key", m.Envelope.Key, "attempt", m.Attempt, "error", err}
 	if m.Envelope.ID != "" {
 		attributes = append(attributes, "id", m.Envelope.ID)
 	}
 	return append(attributes, more...)
-}
-
-// settle is for a message whose holder has nobody to return an error to.
-func (h *host) settle(from origin, l seam.Lease, o seam.Outcome) {
-	if err := l.Settle(o); err != nil && !errors.Is(err, ErrClosed) {
-		h.logRepeated(context.Background(), slog.LevelWarn, "warren: a message was not settled, and will be delivered again", from, "error", err)
-	}
 }

@@ -7,7 +7,13 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/codec"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/handler"
+	"github.com/warren/warren/internal/logs"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // RemoteError is what Call returns when the handler failed. Code and Message
@@ -33,69 +39,69 @@ func (e *RemoteError) Unwrap() error { return e.cause }
 // returned the request is not started. If the request dies or is removed
 // unanswered, Call fails then, with [ErrLost]. Requests are never stored.
 func Call[Resp, Req any](ctx context.Context, bus Bus, exchange, key string, req Req, opts ...PublishOption) (resp Resp, err error) {
-	h, err := hostOf(bus)
+	c, err := coreOf(bus)
 	if err != nil {
 		return resp, err
 	}
 	if needsInspection[Req]() {
-		if req, _, err = inspect(h, req); err != nil {
+		if req, _, err = inspect(c, req); err != nil {
 			return resp, err
 		}
 	}
-	reply, err := h.call(ctx, Route{exchange, key}, req, opts)
+	reply, err := c.call(ctx, Route{exchange, key}, req, opts)
 	if err != nil {
 		return resp, err
 	}
-	if data, _ := reply.Body.([]byte); string(data) == nilReply && typeName(reply.Envelope) == "" && any(resp) == nil {
+	if data, _ := reply.Body.([]byte); string(data) == nilReply && reply.Envelope.TypeName() == "" && any(resp) == nil {
 		return resp, nil
 	}
 	var m Message[Resp]
-	if err := m.fill(h, nil, &reply); err != nil {
-		return resp, errorf("the reply from exchange %q with key %q: %w", exchange, key, err)
+	if err := m.fill(c, nil, &reply); err != nil {
+		return resp, errs.Errorf("the reply from exchange %q with key %q: %w", exchange, key, err)
 	}
 	return m.Body, nil
 }
 
-func (h *host) call(ctx context.Context, to Route, req any, opts []PublishOption) (reply seam.Message, err error) {
+func (c *busCore) call(ctx context.Context, to Route, req any, opts []PublishOption) (reply message.Message, err error) {
 	request := newPublishing(req)
 	p, details := &request.Publishing, &request.details
-	d := draft{details: details}
-	d.apply(opts)
-	d.terms.Mandatory = true
+	o := publishOptions{details: details}
+	o.apply(opts)
+	o.terms.Mandatory = true
 	if deadline, ok := ctx.Deadline(); ok {
 		details.Deadline = deadline
-		if left := time.Until(deadline); !d.terms.TTL.Set || left < d.terms.TTL.Value {
-			d.terms.TTL = seam.Some(max(left, time.Nanosecond))
+		if left := time.Until(deadline); !o.terms.TTL.Set || left < o.terms.TTL.Value {
+			o.terms.TTL = spec.Some(max(left, time.Nanosecond))
 		}
 	}
-	p.Terms = d.terms
-	if err = d.seal(p.Envelope, to.Exchange, to.Key); err == nil {
-		err = h.accepts(ctx, p.Envelope)
+	p.Terms = o.terms
+	if err = o.seal(p.Envelope, to.Exchange, to.Key); err == nil {
+		err = c.accepts(ctx, p.Envelope)
 	}
 	if err != nil {
 		return reply, err
 	}
-	if len(h.hooks) == 0 {
-		return h.exchangeWith(ctx, p)
+	if len(c.hooks) == 0 {
+		return c.roundTrip(ctx, p)
 	}
-	answer := new(seam.Message)
-	err = h.throughPublishHooks(ctx, p, func(ctx context.Context, p *seam.Publishing) (err error) {
-		*answer, err = h.exchangeWith(ctx, p)
+	answer := new(message.Message)
+	err = c.throughPublishHooks(ctx, p, func(ctx context.Context, p *message.Publishing) (err error) {
+		*answer, err = c.roundTrip(ctx, p)
 		return err
 	})
 	if err == nil && answer.Envelope == nil {
-		err = errorf("%w: a Publish hook returned nil without a reply", ErrLost)
+		err = errs.Errorf("%w: a Publish hook returned nil without a reply", ErrLost)
 	}
 	return *answer, err
 }
 
-// exchangeWith sends a request and turns a reply that is an error into one.
-func (h *host) exchangeWith(ctx context.Context, p *seam.Publishing) (seam.Message, error) {
+// roundTrip sends a request, and turns a reply that is an error into one.
+func (c *busCore) roundTrip(ctx context.Context, p *message.Publishing) (message.Message, error) {
 	deadline := p.Envelope.Details.Deadline
-	reply, err := h.transport.Call(ctx, p)
+	reply, err := c.transport.Call(ctx, p)
 	details := reply.Envelope.Read()
-	if text, failed := details.Headers[seam.HeaderError].(string); err == nil && failed {
-		code, _ := details.Headers[seam.HeaderErrorCode].(string)
+	if text, failed := details.Headers[message.HeaderError].(string); err == nil && failed {
+		code, _ := details.Headers[message.HeaderErrorCode].(string)
 		err = &RemoteError{code, text, details.Cause}
 	}
 	// At the deadline the request expires and the handler gives up, and either
@@ -110,43 +116,43 @@ func (h *host) exchangeWith(ctx context.Context, p *seam.Publishing) (seam.Messa
 // An error or a panic goes to the caller and is not retried. A request with no
 // ReplyTo has no caller, so there an error counts as in [Consume].
 func Serve[Req, Resp any](ctx context.Context, bus Bus, queue string, h func(context.Context, Message[Req]) (Resp, error), opts ...ConsumeOption) (*Consumer, error) {
-	host, err := hostOf(bus)
+	c, err := coreOf(bus)
 	if err = cmp.Or(err, checkHandler(queue, h == nil)); err != nil {
 		return nil, err
 	}
-	respond := func(ctx context.Context, from *seam.Message) (_ any, err error) {
-		defer recoverInto(&err)
+	s := &server{bus: c, queue: queue, respond: func(ctx context.Context, from *message.Message) (_ any, err error) {
+		defer errs.Recover(&err)
 		var m Message[Req]
-		if err := m.fill(host, &queue, from); err != nil {
+		if err := m.fill(c, &queue, from); err != nil {
 			return nil, wrongType{err}
 		}
 		resp, err := h(ctx, m)
 		if err == nil && needsInspection[Resp]() && any(resp) != nil {
-			resp, _, err = inspect(host, resp)
+			resp, _, err = inspect(c, resp)
 		}
-		return resp, sound(err)
-	}
-	return host.start(ctx, seam.ConsumeSpec{Queue: queue}, opts, true, func(ctx context.Context, m *seam.Message, _ *runner) error {
-		return host.serve(ctx, queue, m, respond)
-	})
+		return resp, handler.Exercise(err)
+	}}
+	return c.start(ctx, bridge.ConsumeSpec{Queue: queue}, opts, s.fail, s.serve)
 }
 
-// answered is a handler's error that has gone to its caller.
-type answered struct{ error }
+// server is one Serve, on any bus.
+type server struct {
+	bus     *busCore
+	queue   string
+	respond func(context.Context, *message.Message) (any, error)
+}
 
-func (a answered) Unwrap() error { return a.error }
-
-func (h *host) serve(ctx context.Context, queue string, m *seam.Message, respond func(context.Context, *seam.Message) (any, error)) error {
-	request := m.Envelope.Read()
+func (s *server) serve(ctx context.Context, m *message.Message, _ *handler.Runner) error {
+	c, request := s.bus, m.Envelope.Read()
 	var caller *call
-	if h.broker != nil {
+	if c.broker != nil {
 		var ours bool
-		if caller, ours = h.broker.replies.callAt(request.ReplyTo); ours && caller == nil {
+		if caller, ours = c.broker.replies.callAt(request.ReplyTo); ours && caller == nil {
 			return nil // its Call has returned
 		}
-		if caller != nil && caller.by != nil {
-			caller.server.Store(h.handlerOf(ctx))
-		}
+	}
+	if caller != nil && caller.by != nil {
+		caller.server.Store(c.handlers.CallOf(ctx))
 	}
 	handlerCtx := ctx
 	if !request.Deadline.IsZero() {
@@ -157,50 +163,52 @@ func (h *host) serve(ctx context.Context, queue string, m *seam.Message, respond
 			return nil
 		}
 	}
-	resp, failure := respond(handlerCtx, m)
+	resp, failure := s.respond(handlerCtx, m)
 	if request.ReplyTo == "" || says[snooze](failure) {
 		return failure
 	}
-	if caller != nil && failure == nil && resp != nil && h.direct.Load() && len(h.hooks) == 0 {
-		h.broker.answer(caller, resp)
+	if caller != nil && failure == nil && resp != nil && c.direct && len(c.hooks) == 0 {
+		// Nothing else would see the reply, so it needs no envelope.
+		c.broker.defaultExchange.published.Add(1)
+		caller.end(message.Message{Body: resp, Envelope: &noEnvelope}, nil)
 		return nil
 	}
-	if call := h.handlerOf(ctx); call != nil {
-		call.runner.replied.Store(true)
+	if call := c.handlers.CallOf(ctx); call != nil {
+		call.MarkReplied()
 	}
-	return h.reply(ctx, queue, m, resp, failure)
+	return s.reply(ctx, m, resp, failure)
 }
 
 // reply answers a request, and returns the failure that its caller was told of.
-func (h *host) reply(ctx context.Context, queue string, m *seam.Message, resp any, failure error) error {
+func (s *server) reply(ctx context.Context, m *message.Message, resp any, failure error) error {
 	request := m.Envelope.Read()
 	if ctx.Err() != nil {
 		ctx = context.WithoutCancel(ctx) // the caller should hear of a timeout too
 	}
-	err := h.publish(ctx, replyTo(request, resp, failure))
-	if failure == nil && (errors.Is(err, ErrInvalid) || errors.Is(err, ErrTooLarge)) {
-		return h.reply(ctx, queue, m, nil, err)
-	}
-	if errors.Is(err, ErrClosed) {
+	err := s.bus.publish(ctx, replyTo(request, resp, failure))
+	switch {
+	case failure == nil && (errors.Is(err, ErrInvalid) || errors.Is(err, ErrTooLarge)):
+		return s.reply(ctx, m, nil, err)
+	case errors.Is(err, ErrClosed):
 		return err
-	}
-	if err != nil && !errors.Is(err, ErrNotFound) {
-		h.logRepeated(ctx, slog.LevelError, "warren: a reply was not sent", origin{queue: queue}, failureAttributes(m, err, "reply_to", request.ReplyTo)...)
+	case err != nil && !errors.Is(err, ErrNotFound):
+		attributes := failureAttributes(m, err, "reply_to", request.ReplyTo)
+		s.bus.log.Repeated(ctx, slog.LevelError, "warren: a reply was not sent", logs.Source{Queue: s.queue}, attributes...)
 	}
 	return failure
 }
 
-// failRequest sees to it that a failure, whether the handler's or a hook's,
-// goes to the caller and is not retried.
-func (h *host) failRequest(r *runner, m *seam.Message, failure error) error {
+// fail sees to it that a failure, whether the handler's or a hook's, goes to the
+// caller and is not retried.
+func (s *server) fail(call *handler.Call, m *message.Message, failure error) error {
 	if m.Envelope.Read().ReplyTo == "" || says[snooze](failure) {
 		return failure
 	}
-	if !r.replied.Load() {
-		failure = h.reply(r.current.Load(), r.consumer.queue, m, nil, failure)
+	if !call.Replied() {
+		failure = s.reply(call, m, nil, failure)
 	}
 	switch {
-	case says[rejection](failure), h.usable() != nil: // if closed, it is unanswered and stays
+	case says[rejection](failure), s.bus.handlers.Err() != nil: // if closed, it is unanswered and stays
 		return failure
 	case says[wrongType](failure):
 		return Reject(failure)
@@ -208,14 +216,19 @@ func (h *host) failRequest(r *runner, m *seam.Message, failure error) error {
 	return answered{failure}
 }
 
+// answered is a handler's error that has gone to its caller.
+type answered struct{ error }
+
+func (a answered) Unwrap() error { return a.error }
+
 // nilReply is the body for a nil interface, which has no type to send.
 const nilReply = "null"
 
 // wholePublishing is a message with details, in one allocation.
 type wholePublishing struct {
-	seam.Publishing
-	envelope seam.Envelope
-	details  seam.Details
+	message.Publishing
+	envelope message.Envelope
+	details  message.Details
 }
 
 func newPublishing(body any) *wholePublishing {
@@ -224,22 +237,26 @@ func newPublishing(body any) *wholePublishing {
 	return p
 }
 
-func replyTo(request *seam.Details, resp any, failure error) *seam.Publishing {
+func replyTo(request *message.Details, resp any, failure error) *message.Publishing {
 	reply := newPublishing(resp)
-	reply.envelope.Key, reply.details.CorrelationID = request.ReplyTo, request.CorrelationID
-	if failure != nil {
-		text, code := errorText(failure), ""
-		var remote *RemoteError
-		if reply.details.Cause = failure; errors.As(failure, &remote) {
-			code = remote.Code
+	details := &reply.details
+	reply.envelope.Key, details.CorrelationID = request.ReplyTo, request.CorrelationID
+	if failure == nil {
+		if resp == nil {
+			reply.Body, details.ContentType = []byte(nilReply), codec.JSON{}.ContentType()
 		}
-		if error(remote) == failure {
-			text, reply.details.Cause = errorText(errors.New(remote.Message)), remote.cause
-		}
-		reply.Body, reply.details.ContentType = []byte(text), "text/plain"
-		reply.details.Headers = map[string]any{seam.HeaderError: text, seam.HeaderErrorCode: code}
-	} else if resp == nil {
-		reply.Body, reply.details.ContentType = []byte(nilReply), jsonCodec{}.ContentType()
+		return &reply.Publishing
 	}
+	text, code := errs.Text(failure), ""
+	details.Cause = failure
+	var remote *RemoteError
+	if errors.As(failure, &remote) {
+		code = remote.Code
+	}
+	if error(remote) == failure {
+		text, details.Cause = errs.Text(errors.New(remote.Message)), remote.cause
+	}
+	reply.Body, details.ContentType = []byte(text), "text/plain"
+	details.Headers = map[string]any{message.HeaderError: text, message.HeaderErrorCode: code}
 	return &reply.Publishing
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
 )
 
 // serve declares queue, and notes each request before it calls answer.
@@ -348,13 +349,13 @@ func TestRequestOfTheWrongTypeIsDeadLettered(t *testing.T) {
 func TestRequestPastItsDeadlineIsNotStarted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		late := storedRecord(5, 1, "late")
-		late.Envelope.Details = &seam.Details{Deadline: time.Now().Add(-time.Second)}
+		late.Envelope.Details = &message.Details{Deadline: time.Now().Add(-time.Second)}
 		s := newGatedStore(late)
 		_, err := warren.Serve(t.Context(), s.open(t), "a", func(context.Context, warren.Message[[]byte]) (int, error) {
 			t.Error("it was started")
 			return 0, nil
 		})
 		require.NoError(t, err)
-		assert.Equal(t, []seam.Op{seam.RemoveMessage}, s.pass())
+		assert.Equal(t, []journal.Op{journal.RemoveMessage}, s.pass())
 	})
 }

@@ -4,147 +4,134 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/handler"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
 )
 
-type sendOptions struct {
-	queueMustExist bool // behind the default exchange
-	call           *call
-}
-
-// send routes a message and gives it to each queue. The batch, if there is one,
-// is the commit that stores it.
-func (b *Broker) send(ctx context.Context, p *seam.Publishing, o sendOptions) (*batch, error) {
+// send routes a message and gives it to each queue. The commit, if there is one,
+// is what stores it. A typed publish behind the default exchange needs its queue
+// to exist; one over AMQP does not. request is the Call that sends it, or nil.
+func (b *Broker) send(ctx context.Context, p *message.Publishing, typed bool, request *call) (*journal.Commit, error) {
 	env := p.Envelope
-	for _, x := range b.host.extensions {
+	for _, x := range b.bus.extensions {
 		if x.Fault != nil && !p.Forwarded {
 			if err := x.Fault(); err != nil {
 				return nil, err
 			}
 		}
 	}
-	if isReply(env) {
+	if env.IsReply() {
 		return nil, b.reply(p)
 	}
 	for first := true; ; first = false {
 		r := b.routeOf(p)
 		if r == nil {
-			return nil, checkEntrance(nil, env.Exchange)
+			return nil, checkPublishable(nil, env.Exchange)
 		}
-		if err := checkEntrance(r.exchange, env.Exchange); err != nil {
+		if err := checkPublishable(r.exchange, env.Exchange); err != nil {
 			return nil, err
 		}
-		parcel := parcel{admission: admission{call: o.call, replace: p.Replace, keepFirst: p.KeepFirst, scheduled: p.Delay > 0 || p.At.Set}}
-		b.applyTerms(&parcel.entry, &p.Terms)
-		parcel.body, parcel.env = p.Body, env
+		copies := publication{arrival: arrival{call: request, replace: p.Replace, keepFirst: p.KeepFirst, scheduled: p.Delay > 0 || p.At.Set}}
+		copies.body, copies.env = p.Body, env
+		copies.applyTerms(&p.Terms, &b.bus.clock)
 		if r.stored {
-			if err := parcel.encode(b); err != nil {
+			if err := copies.encode(b); err != nil {
 				return nil, err
 			}
 		}
 		if first && !p.Forwarded {
 			b.notePublished(r.exchange, p, len(r.queues) > 0)
 		}
-		if len(r.queues) == 0 {
-			if env.Exchange == "" && o.queueMustExist {
-				r.exchange.unroutable.Add(1)
-				return nil, queueError(env.Key, errUndeclared)
-			}
-			return nil, b.unrouted(r.exchange, env.Key, p.Mandatory)
+		switch {
+		case len(r.queues) == 0 && env.Exchange == "" && typed:
+			r.exchange.unroutable.Add(1)
+			return nil, errs.Queue(env.Key, errs.ErrUndeclared)
+		case len(r.queues) == 0:
+			return nil, r.exchange.unrouted(env.Key, p.Mandatory, &b.bus.log)
+		case len(r.queues) > 1:
+			copies.share()
 		}
-		if len(r.queues) > 1 {
-			parcel.share()
-		}
-		if commit, reached, err := b.distribute(ctx, r.queues, &parcel); reached {
+		if commit, reached, err := b.distribute(ctx, r.queues, &copies); reached {
 			return commit, err
 		}
-		// Its queues were deleted on the way. That is over once the lock is free.
-		b.awaitTopology()
+		// Its queues were deleted on the way. That is over once the topology's lock is free.
+		_ = b.changeTopology(func(*change) error { return nil })
 	}
 }
 
 // routeOf returns nil if p needs an exchange that does not exist.
-func (b *Broker) routeOf(p *seam.Publishing) *route {
+func (b *Broker) routeOf(p *message.Publishing) *route {
 	env := p.Envelope
 	if !p.Queues.Set {
 		return b.route(env.Exchange, env.Key, env)
 	}
-	r := &route{exchange: cmp.Or(b.exchanges.get(env.Exchange), b.exchanges.get(""))}
+	r := &route{exchange: cmp.Or(b.exchanges.Get(env.Exchange), b.defaultExchange)}
 	for _, name := range p.Queues.Value {
-		if q := b.queues.get(name); q != nil {
+		if q := b.queues.Get(name); q != nil {
 			r.queues = append(r.queues, q)
 		}
 	}
-	r.stored = b.journal != nil && anyStored(r.queues)
+	r.stored = anyStored(r.queues)
 	return r
 }
 
-func (b *Broker) awaitTopology() { _ = b.changeTopology(func(*change) error { return nil }) }
-
-func checkEntrance(x *exchange, name string) error {
-	switch {
-	case x == nil:
-		return exchangeError(name, errUndeclared)
-	case x.spec.Load().Internal:
-		return exchangeError(name, fmt.Errorf("%w publish: %w", ErrInvalid, seam.ErrInternal))
-	}
-	return nil
-}
-
-func (b *Broker) notePublished(x *exchange, p *seam.Publishing, routed bool) {
+func (b *Broker) notePublished(x *exchange, p *message.Publishing, routed bool) {
 	x.published.Add(1)
-	for _, extension := range b.host.extensions {
+	for _, extension := range b.bus.extensions {
 		if extension.Published != nil {
 			var e entry
-			b.applyTerms(&e, &p.Terms)
-			extension.Published(seam.Message{Body: p.Body, Envelope: p.Envelope, Due: e.due, Attempt: 1, Priority: p.Priority, Shared: true}, routed)
+			e.applyTerms(&p.Terms, &b.bus.clock)
+			extension.Published(message.Message{Body: p.Body, Envelope: p.Envelope, Due: e.due, Attempt: 1, Priority: p.Priority, Shared: true}, routed)
 		}
 	}
 }
 
 // applyTerms gives a new entry its priority, its due time and its TTL.
-func (b *Broker) applyTerms(e *entry, terms *seam.Terms) {
+func (e *entry) applyTerms(terms *message.Terms, c *clock.Clock) {
 	e.rank, e.expires = rank(terms.Priority), asTTL(terms.TTL)
 	if terms.Delay > 0 {
-		e.due = later(b.clock.wall(), int64(terms.Delay))
-	} else if terms.At.Set && terms.At.Value > b.clock.wall() {
+		e.due = clock.Later(c.Wall(), int64(terms.Delay))
+	} else if terms.At.Set && terms.At.Value > c.Wall() {
 		e.due = terms.At.Value
 		e.rank |= byWallClock
 	}
 }
 
-// parcel is a message in the forms that its queues need.
-type parcel struct {
-	admission
+// publication is a message in the forms that its queues need.
+type publication struct {
+	arrival
 	encoded    any // a []byte, for stored queues
-	encodedEnv *seam.Envelope
+	encodedEnv *message.Envelope
 }
 
-func (p *parcel) share() {
+// share notes that more than one queue will hold the body.
+func (p *publication) share() {
 	if _, ok := p.body.([]byte); ok {
 		p.rank |= sharedBytes
 	}
 }
 
-// encode readies the parcel for stored queues.
-func (p *parcel) encode(b *Broker) (err error) {
-	if err := b.journal.err(); err != nil {
+// encode readies the publication for stored queues.
+func (p *publication) encode(b *Broker) (err error) {
+	if err := b.journal.Err(); err != nil {
 		return err
 	}
-	p.encoded, p.encodedEnv, p.contentKey = p.body, p.env, b.journal.next()
+	p.encoded, p.encodedEnv, p.contentKey = p.body, p.env, b.journal.Next()
 	if _, ok := p.body.([]byte); !ok {
-		p.encoded, p.encodedEnv, err = b.host.encodeWithin(p.body, p.env)
+		p.encoded, p.encodedEnv, err = b.bus.coder.EncodeStored(p.body, p.env)
 		p.rank |= sharedBytes
 	}
 	return err
 }
 
-func (p *parcel) copyFor(q *queue) admission {
-	a := p.admission
-	if q.stored {
+func (p *publication) copyFor(q *queue) arrival {
+	a := p.arrival
+	if q.store.isOn() {
 		a.body, a.env = p.encoded, p.encodedEnv
 	}
 	return a
@@ -152,51 +139,39 @@ func (p *parcel) copyFor(q *queue) admission {
 
 // distribute gives each queue its copy, and reports whether any still existed.
 // Those that refuse are named in the error.
-func (b *Broker) distribute(ctx context.Context, queues []*queue, p *parcel) (commit *batch, reached bool, err error) {
-	var c chores
+func (b *Broker) distribute(ctx context.Context, queues []*queue, p *publication) (commit *journal.Commit, reached bool, err error) {
+	var after afterUnlock
 	var full []*queue
 	var refusals []error
 	note := func(refusal error) {
-		if refusal != nil && errors.Is(refusal, ErrNotFound) {
-			return
-		}
-		if reached = true; refusal != nil {
-			refusals = append(refusals, refusal)
-		}
-	}
-	oneCommit := p.encoded != nil && len(queues) > 1
-	if oneCommit {
-		b.journal.barrier.RLock()
-	}
-	for _, q := range queues {
-		q.lock()
-		refusal := error(mustWait{})
-		if q.draining && b.host.handlerOf(ctx) == nil {
-			refusal = errShuttingDown // it began after the publish did, and may be over
-		} else if q.blocked.Len() == 0 || p.replace || p.keepFirst { // no overtaking those who wait
-			refusal = q.admit(p.copyFor(q))
-		}
-		if refusal != nil && errors.Is(refusal, ErrFull) {
-			q.warn(&q.warnings.refusal, "warren: a full queue is refusing publishes", "error", refusal)
-		}
-		q.release(&c)
-		if refusal == (mustWait{}) {
-			full = append(full, q)
-		} else {
-			note(refusal)
+		if refusal == nil {
+			reached = true
+		} else if !errors.Is(refusal, ErrNotFound) {
+			reached, refusals = true, append(refusals, refusal)
 		}
 	}
-	if oneCommit {
-		b.journal.barrier.RUnlock()
+	admitAll := func() {
+		for _, q := range queues {
+			if refusal := b.admit(ctx, q, p, &after); refusal == errMustWait {
+				full = append(full, q)
+			} else {
+				note(refusal)
+			}
+		}
 	}
-	commit = c.commit
-	c.run()
+	if p.encoded != nil && len(queues) > 1 {
+		b.journal.Atomically(admitAll)
+	} else {
+		admitAll()
+	}
+	commit = after.commit
+	after.run()
 	for _, q := range full {
-		note(q.waitToAdmit(ctx, p.copyFor(q)))
+		note(q.limits.waitToAdmit(ctx, p.copyFor(q)))
 	}
 	// A duplicate's answer is only as sure as the commit of the first.
 	if p.encoded != nil && (len(full) > 0 || slices.ContainsFunc(refusals, isDuplicate)) {
-		commit = cmp.Or(b.journal.pending(), commit)
+		commit = cmp.Or(b.journal.Pending(), commit)
 	}
 	if len(refusals) == 1 {
 		return commit, true, refusals[0]
@@ -204,20 +179,20 @@ func (b *Broker) distribute(ctx context.Context, queues []*queue, p *parcel) (co
 	return commit, reached, errors.Join(refusals...)
 }
 
-func isDuplicate(err error) bool { return errors.Is(err, ErrDuplicate) }
-
-// offerToRest finishes the fan-out of a typed body on a direct route.
-func offerToRest[T any](ctx context.Context, b *Broker, queues []*queue, body T, e *entry) (err error) {
-	var rest []*queue
-	for _, q := range queues {
-		if !offer(q, body, e, nil) {
-			rest = append(rest, q)
-		}
+func (b *Broker) admit(ctx context.Context, q *queue, p *publication, after *afterUnlock) error {
+	q.lock()
+	defer q.unlock(after)
+	if q.draining && b.bus.handlers.CallOf(ctx) == nil {
+		return handler.ErrShuttingDown // it began after the publish did, and may be over
 	}
-	if rest != nil {
-		p := parcel{admission: admission{entry: *e}}
-		p.body = body
-		_, _, err = b.distribute(ctx, rest, &p)
+	if q.limits.blocked.Len() > 0 && !p.replace && !p.keepFirst {
+		return errMustWait // behind those who are waiting
+	}
+	err := q.limits.admit(p.copyFor(q))
+	if err != nil && errors.Is(err, ErrFull) {
+		q.limits.warnHourly(&q.limits.warnedAt.refusal, "warren: a full queue is refusing publishes", "error", err)
 	}
 	return err
 }
+
+func isDuplicate(err error) bool { return errors.Is(err, ErrDuplicate) }

@@ -15,7 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
 )
 
 func TestShutdownHandlesFollowUps(t *testing.T) {
@@ -351,8 +352,8 @@ func TestShutdownCountsATransientMessageInAStoredQueue(t *testing.T) {
 	onDisk(t, func(r *rig) {
 		r.declare(warren.Queue{Name: "q"})
 		r.send("q", "stored")
-		transient := &seam.Envelope{Key: "q", Details: &seam.Details{Transient: true}}
-		r.ok(errOf(seam.Root.Engine(r.Broker).Send(r.ctx, &seam.Publishing{Body: []byte("a"), Envelope: transient})))
+		transient := &message.Envelope{Key: "q", Details: &message.Details{Transient: true}}
+		r.ok(errOf(bridge.Root.Engine(r.Broker).Send(r.ctx, &message.Publishing{Body: []byte("a"), Envelope: transient})))
 		r.fails(r.Shutdown(r.ctx), warren.ErrLost, `1 in queue "q"`)
 	})
 }

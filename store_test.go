@@ -14,21 +14,24 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // gatedStore is a store whose commits end when a test says so.
 type gatedStore struct {
-	definitions []seam.Definition
-	records     []seam.Record
+	definitions []journal.Definition
+	records     []journal.Record
 	loadError   error
 
-	commits chan []seam.Change
+	commits chan []journal.Change
 	results chan error
 	closed  bool
 }
 
-func (s *gatedStore) Load(definition func(seam.Definition), message func(*seam.Record)) error {
+func (s *gatedStore) Load(definition func(journal.Definition), message func(*journal.Record)) error {
 	for _, d := range s.definitions {
 		definition(d)
 	}
@@ -38,8 +41,8 @@ func (s *gatedStore) Load(definition func(seam.Definition), message func(*seam.R
 	return s.loadError
 }
 
-func (s *gatedStore) Commit(changes []seam.Change) error {
-	s.commits <- append([]seam.Change(nil), changes...)
+func (s *gatedStore) Commit(changes []journal.Change) error {
+	s.commits <- append([]journal.Change(nil), changes...)
 	return <-s.results
 }
 
@@ -50,23 +53,23 @@ func (s *gatedStore) Close() error {
 
 // newGatedStore holds the queues "a" and "b", which amq.fanout leads to. What
 // dies in "a" goes to "b".
-func newGatedStore(records ...seam.Record) *gatedStore {
-	toB := seam.Rules{DeadLetterExchange: seam.Some(""), DeadLetterKey: seam.Some("b")}
+func newGatedStore(records ...journal.Record) *gatedStore {
+	toB := spec.Rules{DeadLetterExchange: spec.Some(""), DeadLetterKey: spec.Some("b")}
 	return &gatedStore{
-		definitions: []seam.Definition{
-			{Key: 1, Queue: &seam.Queue{Name: "a", Rules: toB}}, {Key: 2, Queue: &seam.Queue{Name: "b"}},
-			{Key: 3, Binding: &seam.Binding{Exchange: "amq.fanout", Queue: "a"}}, {Key: 4, Binding: &seam.Binding{Exchange: "amq.fanout", Queue: "b"}},
+		definitions: []journal.Definition{
+			{Key: 1, Queue: &spec.Queue{Name: "a", Rules: toB}}, {Key: 2, Queue: &spec.Queue{Name: "b"}},
+			{Key: 3, Binding: &spec.Binding{Exchange: "amq.fanout", Queue: "a"}}, {Key: 4, Binding: &spec.Binding{Exchange: "amq.fanout", Queue: "b"}},
 		},
-		records: records, commits: make(chan []seam.Change), results: make(chan error),
+		records: records, commits: make(chan []journal.Change), results: make(chan error),
 	}
 }
 
-func storedRecord(key, queue uint64, id string) seam.Record {
-	return seam.Record{Key: key, Queue: queue, Content: key, Body: []byte(id), Envelope: &seam.Envelope{ID: id}, State: seam.State{Order: key}}
+func storedRecord(key, queue uint64, id string) journal.Record {
+	return journal.Record{Key: key, Queue: queue, Content: key, Body: []byte(id), Envelope: &message.Envelope{ID: id}, State: journal.State{Order: key}}
 }
 
 func (s *gatedStore) open(t *testing.T, opts ...warren.Option) *warren.Broker {
-	opened, err := seam.Root.Open(s, opts)
+	opened, err := bridge.Root.Open(s, opts)
 	require.NoError(t, err)
 	b, _ := opened.(*warren.Broker)
 	t.Cleanup(func() { _ = b.Close() })
@@ -74,7 +77,7 @@ func (s *gatedStore) open(t *testing.T, opts ...warren.Option) *warren.Broker {
 }
 
 // pass lets the next commit succeed, and returns its operations.
-func (s *gatedStore) pass() (ops []seam.Op) {
+func (s *gatedStore) pass() (ops []journal.Op) {
 	for _, c := range <-s.commits {
 		ops = append(ops, c.Op)
 	}
@@ -106,10 +109,10 @@ func TestStoreCommitsBeforeConfirmAndDelivery(t *testing.T) {
 		published := publishInBackground(t.Context(), b, "", "a")
 		assert.Empty(t, published)
 		assert.Empty(t, delivered)
-		assert.Equal(t, []seam.Op{seam.PutMessage}, s.pass())
+		assert.Equal(t, []journal.Op{journal.PutMessage}, s.pass())
 		assert.NoError(t, <-published)
 		<-delivered
-		assert.Equal(t, []seam.Op{seam.RemoveMessage}, s.pass())
+		assert.Equal(t, []journal.Op{journal.RemoveMessage}, s.pass())
 	})
 }
 
@@ -126,21 +129,21 @@ func TestStoreCommitTakesWhatArrivedDuringTheLast(t *testing.T) {
 }
 
 func TestStoreGetsEachMoveInOneCommit(t *testing.T) {
-	const put, remove = seam.PutMessage, seam.RemoveMessage
+	const put, remove = journal.PutMessage, journal.RemoveMessage
 	synctest.Test(t, func(t *testing.T) {
 		s := newGatedStore(storedRecord(5, 1, "first"))
 		b := s.open(t)
 		d, err := warren.Get[[]byte](t.Context(), b, "a")
 		require.NoError(t, err)
 		require.NoError(t, d.Reject())
-		assert.Equal(t, []seam.Op{put, remove}, s.pass(), "dead letter")
+		assert.Equal(t, []journal.Op{put, remove}, s.pass(), "dead letter")
 
 		inBackground(func() error { _, err := b.Redrive(t.Context(), "b"); return err })
-		assert.Equal(t, []seam.Op{remove, put}, s.pass(), "redrive")
+		assert.Equal(t, []journal.Op{remove, put}, s.pass(), "redrive")
 		publishInBackground(t.Context(), b, "", "a", warren.ID("first"), warren.Replace())
-		assert.Equal(t, []seam.Op{remove, put}, s.pass(), "replace")
+		assert.Equal(t, []journal.Op{remove, put}, s.pass(), "replace")
 		publishInBackground(t.Context(), b, "amq.fanout", "")
-		assert.Equal(t, []seam.Op{put, put}, s.pass(), "fan-out")
+		assert.Equal(t, []journal.Op{put, put}, s.pass(), "fan-out")
 	})
 }
 
@@ -148,14 +151,14 @@ func TestStoreGetsEachMoveInOneCommit(t *testing.T) {
 func TestStoreNeverGetsPartOfALongOperation(t *testing.T) {
 	const queues, rounds = 2000, 10
 	s := newGatedStore()
-	s.definitions = append(s.definitions, seam.Definition{Key: 5, Queue: &seam.Queue{
-		Name: "dying", Transient: true, Rules: seam.Rules{MessageTTL: seam.Some[time.Duration](0), DeadLetterExchange: seam.Some("amq.fanout")},
+	s.definitions = append(s.definitions, journal.Definition{Key: 5, Queue: &spec.Queue{
+		Name: "dying", Transient: true, Rules: spec.Rules{MessageTTL: spec.Some[time.Duration](0), DeadLetterExchange: spec.Some("amq.fanout")},
 	}})
 	for key := uint64(10); len(s.definitions) < 2*queues; key += 2 {
 		name := fmt.Sprint(key)
 		s.definitions = append(s.definitions,
-			seam.Definition{Key: key, Queue: &seam.Queue{Name: name}},
-			seam.Definition{Key: key + 1, Binding: &seam.Binding{Exchange: "amq.fanout", Queue: name}})
+			journal.Definition{Key: key, Queue: &spec.Queue{Name: name}},
+			journal.Definition{Key: key + 1, Binding: &spec.Binding{Exchange: "amq.fanout", Queue: name}})
 	}
 	b := s.open(t)
 	published := make(chan error)
@@ -214,7 +217,7 @@ func TestStoreLosesMessagesThatOutlivedTheirQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newGatedStore(storedRecord(6, 5, "orphan"))
 		b := s.open(t)
-		assert.Equal(t, []seam.Op{seam.RemoveMessage}, s.pass())
+		assert.Equal(t, []journal.Op{journal.RemoveMessage}, s.pass())
 		publishInBackground(t.Context(), b, "", "a")
 		assert.Greater(t, (<-s.commits)[0].Record.Key, uint64(6), "no key is used twice")
 		s.results <- nil
@@ -227,7 +230,7 @@ func TestStoreIsNotWrittenIfLoadingFails(t *testing.T) {
 		overdue.Expires, nowOrNever.Expires = 1, -1
 		s := newGatedStore(storedRecord(6, 5, "orphan"), overdue, nowOrNever)
 		s.loadError = assert.AnError
-		_, err := seam.Root.Open(s, []warren.Option(nil))
+		_, err := bridge.Root.Open(s, []warren.Option(nil))
 		assert.ErrorIs(t, err, assert.AnError)
 		assert.True(t, s.closed)
 		select {
@@ -248,7 +251,7 @@ func TestStoreStartsATTLAtTheCommit(t *testing.T) {
 		time.Sleep(time.Second - time.Millisecond)
 		synctest.Wait()
 		assert.Equal(t, 1, b.Stats().Queues["b"].Ready)
-		assert.Equal(t, []seam.Op{seam.RemoveMessage}, s.pass())
+		assert.Equal(t, []journal.Op{journal.RemoveMessage}, s.pass())
 	})
 }
 

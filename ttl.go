@@ -5,30 +5,197 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/spec"
 	"github.com/warren/warren/internal/wheel"
 )
 
-// Messages expire wherever they stand, yet most are consumed in time and should
-// not pay for a timer. So a backlog has one timer for each run, set for the
-// run's soonest expiry, and looks through the run when it fires.
+// TTL lets the message die once it has been ready for d, or for the queue's
+// MessageTTL if that is shorter. With d <= 0 it is delivered now or never.
+func TTL(d time.Duration) PublishOption { return PublishOption{kind: optionTTL, number: int64(d)} }
 
+// Immediately is, as a MessageTTL, RabbitMQ's TTL of 0: delivered now or never.
+const Immediately time.Duration = -1
+
+// nowOrNever is the expiry of a message whose TTL is 0.
+const nowOrNever = -1
+
+// asTTL is the expires of an entry that is not ready yet.
+func asTTL(ttl spec.Optional[time.Duration]) int64 {
+	if ttl.Set && ttl.Value <= 0 {
+		return nowOrNever
+	}
+	return int64(ttl.Value)
+}
+
+func (c *content) startTTL(now int64) {
+	if c.expires > 0 {
+		c.expires = clock.Later(now, c.expires)
+	}
+}
+
+func (c *content) expiredBy(now int64) bool { return c.expires != 0 && c.expires <= now }
+
+// expire lets some entries of one of the queue's backlogs die, and counts them.
+func (q *queue) expire(b *backlog, from place, now int64) int {
+	var room [segmentLength]entry
+	expired := b.takeExpired(now, room[:0])
+	wall := q.clock.Wall()
+	for i := range expired {
+		q.removed(&expired[i], from)
+		q.deadLetters.addAt(wall, &expired[i], Expired, nil)
+	}
+	return len(expired)
+}
+
+// skipExpired lets expired entries at the head die, ahead of the alarm, and
+// reports whether any entry is ready after that.
+func (q *queue) skipExpired() bool {
+	for q.ready.length > 0 {
+		if q.ready.next().expires == 0 || !q.ready.headHasExpired(q.clock.Now()) {
+			return true
+		}
+		e := q.removeHead()
+		q.deadLetters.add(&e, Expired, nil)
+	}
+	return false
+}
+
+// deliverNowOrExpire is how an entry with a TTL of 0 arrives.
+func (q *queue) deliverNowOrExpire(e *entry) {
+	q.consumers.dispatch()
+	if q.rules.EvictHead && q.ready.length > 0 && e.env.Group == "" {
+		e.expires = q.clock.Now() // it too must reach the head first
+		q.makeReady(e)
+		return
+	}
+	if !q.halted() && q.ready.length == 0 && q.groups.isFree(e.env.Group) {
+		if t, found := q.consumers.freeTaker(); found {
+			if e.env.Group != "" {
+				q.groups.lead(e.env.Group)
+			}
+			t.take(e)
+			return
+		}
+	}
+	reason := Expired
+	if q.rules.EvictHead && q.rules.Overflow == spec.Evict && q.limits.isOver(1, e.size()) {
+		reason = MaxLen
+	}
+	q.deadLetters.add(e, reason, e.trail())
+}
+
+// backlogExpiry finds a backlog's expired entries. Messages expire wherever they
+// stand, yet most are consumed in time and should not pay for a timer. So there is
+// one for each segment, set for its soonest expiry, and the segment is looked
+// through when that fires.
 type backlogExpiry struct {
-	atHeadOnly bool // as in RabbitMQ
+	atHeadOnly bool
 	overtaken  overtakenHead
-	timers     wheel.Wheel[*run]
+	timers     wheel.Wheel[*segment]
 	lastID     uint64
-	fired      []*run // at firedAt, and not yet looked through; the last in order first
+	fired      []*segment // at firedAt, and not yet looked through; the last in order first
 	firedAt    int64
 }
 
-// overtakenHead is a fault of RabbitMQ's priority queues. They do not look at the
-// expiry of a message that goes straight to the head, until one is requeued or
-// taken, or the earlier head expires. Meanwhile it is delivered however old it is.
+type segmentExpiry struct {
+	soonest int64 // zero: no timer; it is too early if that entry has left
+	timerID uint64
+}
+
+// watch makes sure that s is looked through by expires.
+func (b *backlog) watch(s *segment, expires int64) {
+	if expires == 0 || b.expiry.atHeadOnly || s.expiry.soonest != 0 && s.expiry.soonest <= expires {
+		return
+	}
+	b.unwatch(s)
+	b.expiry.lastID++
+	s.expiry = segmentExpiry{max(expires, 1), b.expiry.lastID}
+	b.expiry.timers.Add(wheel.Timer[*segment]{ID: s.expiry.timerID, Due: s.expiry.soonest, Value: s})
+}
+
+func (b *backlog) unwatch(s *segment) {
+	if s.expiry.soonest != 0 {
+		b.expiry.timers.Remove(s.expiry.timerID, s.expiry.soonest)
+		s.expiry = segmentExpiry{}
+	}
+}
+
+// rewatch follows a change to the entries' expiries.
+func (b *backlog) rewatch() {
+	if b.length == 0 {
+		return
+	}
+	b.segments.Ascend(func(s *segment) bool {
+		for _, e := range s.live() {
+			b.watch(s, e.expires)
+		}
+		return true
+	})
+}
+
+func (b *backlog) nextExpiry() int64 {
+	switch {
+	case len(b.expiry.fired) > 0:
+		return b.expiry.firedAt
+	case !b.expiry.atHeadOnly:
+		return b.expiry.timers.Next()
+	case b.length > 0 && b.headExpiry() != 0:
+		return wheel.RoundUp(max(b.headExpiry(), 1))
+	}
+	return wheel.Never
+}
+
+// takeExpired removes and appends some of the entries that have expired by now,
+// in their order in the backlog.
+func (b *backlog) takeExpired(now int64, into []entry) []entry {
+	x := &b.expiry
+	if x.atHeadOnly {
+		x.overtaken.happened = false
+		for len(into) < segmentLength && b.length > 0 && b.next().expiredBy(now) {
+			into = append(into, entry{})
+			b.pop(&into[len(into)-1])
+		}
+		return into
+	}
+	if len(x.fired) == 0 {
+		for t, ok := x.timers.Pop(now); ok; t, ok = x.timers.Pop(now) {
+			x.fired, x.firedAt = append(x.fired, t.Value), now
+		}
+		slices.SortFunc(x.fired, func(a, b *segment) int { return compareSegments(b, a) })
+	}
+	if len(x.fired) == 0 {
+		return into
+	}
+	s := x.fired[len(x.fired)-1]
+	x.fired = slices.Delete(x.fired, len(x.fired)-1, len(x.fired))
+	b.unwatch(s)
+	before, soonest := len(into), int64(0)
+	kept := slices.DeleteFunc(s.live(), func(e entry) bool {
+		if e.expiredBy(now) {
+			into = append(into, e)
+			return true
+		}
+		soonest = clock.Sooner(soonest, e.expires)
+		return false
+	})
+	b.watch(s, soonest)
+	if len(into) > before {
+		s.entries = s.entries[:s.popped+len(kept)]
+		s.tighten()
+		b.shrunk(s, len(into)-before)
+	}
+	return into
+}
+
+// overtakenHead is the rule OverlookOvertaker, a fault of RabbitMQ's priority
+// queues. They do not look at the expiry of a message that goes straight to the
+// head, until one is requeued or taken, or the earlier head expires.
 type overtakenHead struct {
-	possible bool // the queue was declared over AMQP
+	possible bool
 	happened bool
-	expires  int64
+	expires  int64 // the earlier head's
 }
 
 // noteOvertaking comes before e, which can expire, is pushed.
@@ -48,238 +215,75 @@ func (b *backlog) headExpiry() int64 {
 	return b.next().expires
 }
 
-type runExpiry struct {
-	soonest int64 // zero: no timer; it is too early if that entry has left
-	timerID uint64
+func (b *backlog) headHasExpired(now int64) bool {
+	expires := b.headExpiry()
+	return expires != 0 && expires <= now && b.next().expiredBy(now)
 }
 
-// asTTL is the expires of an entry that is not ready yet.
-func asTTL(ttl seam.Optional[time.Duration]) int64 {
-	if ttl.Set && ttl.Value <= 0 {
-		return nowOrNever
-	}
-	return int64(ttl.Value)
-}
-
-func (c *content) startTTL(now int64) {
-	if c.expires > 0 {
-		c.expires = later(now, c.expires)
-	}
-}
-
-func (c *content) expiredBy(now int64) bool { return c.expires != 0 && c.expires <= now }
-
-// watch makes sure that r is looked through by expires.
-func (b *backlog) watch(r *run, expires int64) {
-	if expires == 0 || b.expiry.atHeadOnly || r.expiry.soonest != 0 && r.expiry.soonest <= expires {
-		return
-	}
-	b.unwatch(r)
-	b.expiry.lastID++
-	r.expiry = runExpiry{max(expires, 1), b.expiry.lastID}
-	b.expiry.timers.Add(wheel.Timer[*run]{ID: r.expiry.timerID, Due: r.expiry.soonest, Value: r})
-}
-
-// rewatch follows a change to the entries' expiries.
-func (b *backlog) rewatch() {
-	if b.length == 0 {
-		return
-	}
-	b.runs.Ascend(func(r *run) bool {
-		for _, e := range r.live() {
-			b.watch(r, e.expires)
-		}
-		return true
-	})
-}
-
-func (b *backlog) unwatch(r *run) {
-	if r.expiry.soonest != 0 {
-		b.expiry.timers.Remove(r.expiry.timerID, r.expiry.soonest)
-		r.expiry = runExpiry{}
-	}
-}
-
-func (b *backlog) nextExpiry() int64 {
-	switch {
-	case len(b.expiry.fired) > 0:
-		return b.expiry.firedAt
-	case !b.expiry.atHeadOnly:
-		return b.expiry.timers.Next()
-	case b.length > 0 && b.headExpiry() != 0:
-		return wheel.RoundUp(max(b.headExpiry(), 1))
-	}
-	return wheel.Never
-}
-
-// headExpiresUnwatched reports whether a new head expires before the alarm rings.
-func (q *queue) headExpiresUnwatched() bool {
-	return q.ready.expiry.atHeadOnly && q.ready.nextExpiry() < q.alarm.at
-}
-
-// takeExpired removes and appends some of the entries that have expired by now,
-// in their order in the backlog.
-func (b *backlog) takeExpired(now int64, into []entry) []entry {
-	x := &b.expiry
-	if x.atHeadOnly {
-		x.overtaken.happened = false
-		for len(into) < runLength && b.length > 0 && b.next().expiredBy(now) {
-			into = append(into, entry{})
-			b.pop(&into[len(into)-1])
-		}
-		return into
-	}
-	if len(x.fired) == 0 {
-		for t, ok := x.timers.Pop(now); ok; t, ok = x.timers.Pop(now) {
-			x.fired, x.firedAt = append(x.fired, t.Value), now
-		}
-		slices.SortFunc(x.fired, func(a, b *run) int { return compareRuns(b, a) })
-	}
-	if len(x.fired) == 0 {
-		return into
-	}
-	r := x.fired[len(x.fired)-1]
-	x.fired = slices.Delete(x.fired, len(x.fired)-1, len(x.fired))
-	b.unwatch(r)
-	before, soonest := len(into), int64(0)
-	kept := slices.DeleteFunc(r.live(), func(e entry) bool {
-		if e.expiredBy(now) {
-			into = append(into, e)
-			return true
-		}
-		soonest = sooner(soonest, e.expires)
-		return false
-	})
-	b.watch(r, soonest)
-	if len(into) > before {
-		r.entries = r.entries[:r.popped+len(kept)]
-		r.tighten()
-		b.shrunk(r, len(into)-before)
-	}
-	return into
-}
-
-// expire lets some entries of one of the queue's backlogs die, and counts them.
-func (q *queue) expire(b *backlog, from place, now int64) int {
-	var room [runLength]entry
-	expired := b.takeExpired(now, room[:0])
-	at := q.broker.clock.wall()
-	for i := range expired {
-		q.left(&expired[i], from)
-		q.dieAt(at, &expired[i], Expired, nil)
-	}
-	return len(expired)
-}
-
-// outlives reports whether an entry that can expire has not.
-func (q *queue) outlives(e *entry) bool { return e.expires > q.broker.clock.now() }
-
-func (q *queue) overlooksHead() bool {
-	o := &q.ready.expiry.overtaken
-	return o.happened && (o.expires == 0 || o.expires > q.broker.clock.now())
-}
-
-// skipExpired lets expired entries at the head die, ahead of the alarm, and
-// reports whether any entry is ready after that.
-func (q *queue) skipExpired() bool {
-	for q.ready.length > 0 {
-		if head := q.ready.next(); head.expires == 0 || q.outlives(head) || q.overlooksHead() {
-			return true
-		}
-		var e entry
-		q.ready.pop(&e)
-		q.left(&e, ready)
-		q.die(&e, Expired, nil)
-	}
-	return false
-}
-
-// deliverNowOrExpire is how an entry with a TTL of 0 arrives.
-func (q *queue) deliverNowOrExpire(e *entry) {
-	q.dispatch()
-	if q.spec.LikeRabbitMQ && q.ready.length > 0 && e.env.Group == "" {
-		e.expires = q.broker.clock.now() // it too must reach the head first
-		q.makeReady(e)
-		return
-	}
-	if !q.halted && q.ready.length == 0 && q.groupIsFree(e.env.Group) {
-		if t, found := q.freeTaker(); found {
-			if e.env.Group != "" {
-				q.joinGroup(e)
-			}
-			t.take(e)
-			return
-		}
-	}
-	reason := Expired
-	if q.spec.LikeRabbitMQ && q.rules.Overflow == seam.Evict && q.isOver(1, e.size()) {
-		reason = MaxLen // RabbitMQ applies the limit first
-	}
-	q.die(e, reason, e.trail())
-}
-
-// queueExpiry is how long an unused queue has left.
+// queueExpiry deletes a queue that has gone unused for its Expires.
 type queueExpiry struct {
-	ends    int64 // zero: never
-	ending  bool  // it has run out, and the topology is yet to hear
+	q       *queue
+	at      int64 // zero: never
+	ranOut  bool  // and the topology is yet to hear
 	expired bool  // the queue is gone, but for its dead letters
 }
 
-func (l *queueExpiry) deadline() int64 {
-	if l.ends == 0 || l.ending {
-		return wheel.Never
-	}
-	return wheel.RoundUp(l.ends)
-}
-
-// markUsed follows each use of the queue.
-func (q *queue) markUsed() {
-	q.expiry.ends, q.expiry.ending = 0, false
+// renew follows each use of the queue, and each change of its consumers.
+func (x *queueExpiry) renew() {
+	q := x.q
+	x.at, x.ranOut = 0, false
 	if q.rules.Expires.Set && q.consumers.count() == 0 {
-		q.expiry.ends = later(q.broker.clock.now(), int64(q.rules.Expires.Value))
+		x.at = clock.Later(q.clock.Now(), int64(q.rules.Expires.Value))
 	}
 }
 
-// expireQueue deletes q, unless it was used since its lease ran out.
-func (b *Broker) expireQueue(q *queue) {
-	_ = b.changeTopology(func(c *change) error {
-		q.lock()
-		if q.gone != nil || !q.expiry.ending {
-			q.release(&c.chores)
+// runOut has the queue deleted after the unlock, unless it is used before that.
+func (x *queueExpiry) runOut() {
+	q := x.q
+	x.at, x.ranOut = 0, true
+	q.after.do(q.broker, func(*afterUnlock) {
+		_ = q.broker.changeTopology(func(c *change) error {
+			c.removeQueue(q, x.confirm)
 			return nil
-		}
-		q.expiry.expired = !q.spec.LikeRabbitMQ && q.rules.DeadLetterExchange.Set
-		if !q.expiry.expired {
-			c.warnOfLoss(q, "warren: a queue with no dead-letter route expired, and lost messages")
-		}
-		c.removeQueue(q, queueError(q.name, fmt.Errorf("%w: it expired", ErrNotFound)))
-		return nil
+		})
 	})
 }
 
-// expireAll lets the messages of an expired queue die, ready ones first.
-func (q *queue) expireAll() {
+func (x *queueExpiry) confirm() error {
+	q := x.q
+	if !x.ranOut {
+		return nil
+	}
+	x.expired = !q.rules.DropWithQueue && q.rules.DeadLetterExchange.Set
+	if !x.expired {
+		q.warnOfLoss("warren: a queue with no dead-letter route expired, and lost messages")
+	}
+	return errs.Queue(q.name, fmt.Errorf("%w: it expired", ErrNotFound))
+}
+
+// deadLetterAll lets the messages of an expired queue die, ready ones first.
+func (x *queueExpiry) deadLetterAll() {
+	q := x.q
+	die := func(e entry, from place) {
+		q.removed(&e, from)
+		q.deadLetters.add(&e, QueueExpired, nil)
+	}
 	var e entry
 	for q.ready.length > 0 {
 		q.ready.pop(&e)
-		q.left(&e, ready)
-		q.die(&e, QueueExpired, nil)
+		die(e, ready)
 	}
-	for q.behind.length > 0 {
-		q.behind.pop(&e)
-		q.left(&e, behind)
-		q.die(&e, QueueExpired, nil)
+	for q.groups.waiting.length > 0 {
+		q.groups.waiting.pop(&e)
+		die(e, groupWaiting)
 	}
-	for q.held.Len() > 0 {
-		e, _ = q.held.pop(q.held.Next())
-		if e.env == nil {
-			continue // the wheel was early
+	for q.delays.length > 0 {
+		if e, ok := q.delays.pop(q.delays.next()); ok {
+			die(e, delayed)
 		}
-		q.left(&e, held)
-		q.die(&e, QueueExpired, nil)
 	}
-	for q.staged.Len() > 0 {
-		e = q.unstage()
-		q.die(&e, QueueExpired, nil)
+	for q.store.staged.Len() > 0 {
+		_, e = q.store.staged.Pop()
+		die(e, staged)
 	}
 }

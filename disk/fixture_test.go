@@ -176,7 +176,10 @@ func TestSampleSetsEveryField(t *testing.T) {
 	}
 	visit(reflect.ValueOf(sample()))
 	maps.DeleteFunc(isSet, func(_ string, set bool) bool { return set })
-	neverStored := []string{"Details.Cause", "Details.Wire", "Exchange.Transient", "Queue.Owner", "Queue.Transient"}
+	neverStored := []string{
+		"Details.Cause", "Details.FailedDeliveries", "Details.LastExchange", "Details.Wire",
+		"Exchange.Transient", "Queue.Owner", "Queue.Transient", "Rules.ConsumerTimeout",
+	}
 	assert.Equal(t, neverStored, slices.Sorted(maps.Keys(isSet)))
 }
 

@@ -1,0 +1,51 @@
+package handler
+
+import (
+	"context"
+	"time"
+)
+
+// Call is the context of one call of a handler. Each call has its own, so that one
+// which is kept after the handler has returned is an ordinary context.
+type Call struct{ runner *Runner }
+
+type callKey struct{ supervisor *Supervisor }
+
+// CallOf returns the running call that ctx comes from, or nil.
+func (s *Supervisor) CallOf(ctx context.Context) *Call {
+	if c, _ := ctx.Value(callKey{s}).(*Call); c != nil && c.IsRunning() {
+		return c
+	}
+	return nil
+}
+
+// Deadline implements context.Context.
+func (c *Call) Deadline() (time.Time, bool) { return c.runner.consumer.ctx.Deadline() }
+
+// Done implements context.Context.
+func (c *Call) Done() <-chan struct{} { return c.runner.consumer.ctx.Done() }
+
+// Err implements context.Context.
+func (c *Call) Err() error { return c.runner.consumer.ctx.Err() }
+
+// Value implements context.Context.
+func (c *Call) Value(key any) any {
+	if key == (callKey{c.runner.consumer.supervisor}) {
+		return c
+	}
+	return c.runner.consumer.ctx.Value(key)
+}
+
+func (c *Call) String() string { return "warren handler of " + c.Queue() }
+
+// Queue is the one that the call's message came from.
+func (c *Call) Queue() string { return c.runner.consumer.Queue }
+
+// IsRunning is false once the handler has returned and its message is settled.
+func (c *Call) IsRunning() bool { return c.runner.current.Load() == c }
+
+// MarkReplied notes that the call's request has had its reply.
+func (c *Call) MarkReplied() { c.runner.replied.Store(c) }
+
+// Replied reports whether MarkReplied was called.
+func (c *Call) Replied() bool { return c.runner.replied.Load() == c }

@@ -1,0 +1,164 @@
+package handler
+
+import (
+	"context"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warren/warren/internal/compact"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/message"
+)
+
+// Runner is the goroutine of one worker.
+type Runner struct {
+	Lease message.Lease // the one that it is handling
+
+	consumer *Consumer
+	number   int
+	ended    chan struct{}
+	spawned  atomic.Bool // it has a goroutine of its own
+
+	current  atomic.Pointer[Call]
+	calls    compact.Slab[Call]
+	replied  atomic.Pointer[Call] // the last that answered its request
+	watchdog watchdog
+
+	mu       sync.Mutex
+	presence presence
+}
+
+func (r *Runner) run() {
+	c := r.consumer
+	defer func() {
+		if r.Lease == nil {
+			r.end()
+			return
+		}
+		// The handler ended the goroutine, as t.FailNow does.
+		go func(err error) {
+			r.settle(err)
+			r.run()
+		}(&errs.Panic{Value: "runtime.Goexit", Stack: debug.Stack()})
+	}()
+	for {
+		l, err := c.feed.Next(r.number)
+		if err != nil {
+			c.noteEnd(err)
+			return
+		}
+		r.Lease = l
+		r.settle(c.job.Handle.Protected(r.NextCall(), l.Message(), r))
+	}
+}
+
+// settle ends the running call, which returned err.
+func (r *Runner) settle(err error) {
+	c, l := r.consumer, r.Lease
+	r.Lease = nil
+	if err == nil {
+		c.supervisor.Settle(c.Source, l, message.Outcome{Verb: message.Ack})
+	} else {
+		c.job.Fail(r.current.Load(), l, err)
+	}
+	r.current.Store(nil)
+	if !r.watchdog.ticking.Load() {
+		r.callChanged()
+	}
+}
+
+// NextCall ends the running call, if there is one, and begins another.
+func (r *Runner) NextCall() *Call {
+	call := r.calls.Hold(Call{r})
+	r.current.Store(call)
+	if !r.watchdog.ticking.Load() {
+		r.callChanged()
+	}
+	return call
+}
+
+// callChanged tells those who asked to hear of it, by clearing watchdog.ticking.
+func (r *Runner) callChanged() {
+	r.restartWatchdog()
+	r.update(func(p *presence) {
+		if p.aside > 0 && p.asideCall.IsRunning() {
+			r.watchdog.ticking.Store(false)
+		} else {
+			p.aside, p.asideCall = 0, nil
+		}
+	})
+}
+
+func (r *Runner) end() {
+	if r.consumer.left.Add(-1) == 0 {
+		r.consumer.finish()
+	}
+	r.stopWatchdog()
+	r.update(func(p *presence) { p.alive = false })
+	close(r.ended)
+}
+
+// presence says whether anybody should wait for a runner.
+type presence struct {
+	alive, awake bool
+	aside        int // waits in Stop, Idle or Shutdown that have asideCall as their context
+	asideCall    *Call
+}
+
+func (p presence) counts() (running, busy int64) {
+	switch {
+	case !p.alive || p.aside > 0 && p.awake:
+		return 0, 0
+	case p.awake:
+		return 1, 1
+	}
+	return 1, 0
+}
+
+func (r *Runner) update(change func(*presence)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	wasRunning, wasBusy := r.presence.counts()
+	change(&r.presence)
+	running, busy := r.presence.counts()
+	if busy != wasBusy {
+		r.consumer.busy.Add(busy - wasBusy)
+	}
+	if running != wasRunning {
+		r.consumer.running.Add(running - wasRunning)
+	}
+}
+
+func (r *Runner) present() presence {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.presence
+}
+
+// standAside stops the handler that ctx belongs to, if any, from counting as
+// running, so that it can wait for the others. That ends when the handler returns.
+func (s *Supervisor) standAside(ctx context.Context) (resume func()) {
+	call := s.CallOf(ctx)
+	if call == nil {
+		return func() {}
+	}
+	r := call.runner
+	r.update(func(p *presence) {
+		r.watchdog.ticking.Store(false)
+		if !call.IsRunning() {
+			return
+		}
+		if p.asideCall != call {
+			p.aside, p.asideCall = 0, call
+		}
+		p.aside++
+	})
+	return func() {
+		r.update(func(p *presence) {
+			if p.asideCall == call {
+				p.aside--
+			}
+		})
+	}
+}
