@@ -98,7 +98,7 @@ func (l *backgroundLog) close() {
 }
 
 func (l *backgroundLog) enqueueCount(r *repeats) {
-	r.last.Add("times", r.skipped)
+	r.last.Add("count", r.skipped)
 	l.enqueue(r.last)
 	r.skipped = 0
 }

@@ -30,11 +30,11 @@ func TestRepeatedLinesAreCounted(t *testing.T) {
 		synctest.Wait()
 		assert.Contains(t, out.String(), "queue=other")
 
-		assert.Regexp(t, `^[^\n]* queue=q times=1000\n$`, linesAfter(linesInFull, countInterval))
+		assert.Regexp(t, `^[^\n]* queue=q count=1000\n$`, linesAfter(linesInFull, countInterval))
 		assert.Empty(t, linesAfter(0, countInterval))
 		assert.Equal(t, linesInFull, strings.Count(linesAfter(linesInFull+2, 0), "\n"), "a quiet minute starts it again")
 		log.close()
 		synctest.Wait()
-		assert.Contains(t, out.String(), "times=2")
+		assert.Contains(t, out.String(), "count=2")
 	})
 }

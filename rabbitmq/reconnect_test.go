@@ -326,9 +326,13 @@ func TestOtherProgramsCannotKeepAShutdownGoing(t *testing.T) {
 		return nil
 	})
 	r.Subscribe(x, func(ctx context.Context, _ warren.Message[string]) error {
-		// Each event brings another, while the subscriber is bound for its own publish.
-		forwarded.Add(1)
-		return errors.Join(warren.Publish(ctx, r.Bus, onward, "", ""), warren.Publish(r.Ctx, other, x, "", ""))
+		// Each event brings more, while the subscriber is bound for its own publishes.
+		for range 4 {
+			forwarded.Add(1)
+			assert.NoError(t, warren.Publish(ctx, r.Bus, onward, "", ""))
+			assert.NoError(t, warren.Publish(r.Ctx, other, x, "", ""))
+		}
+		return nil
 	})
 	r.Send(x, "", "")
 	require.Eventually(t, func() bool { return arrived.Load() > 0 }, bustest.Patience, time.Millisecond)

@@ -11,6 +11,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -115,10 +116,10 @@ type connectionLog struct {
 }
 
 func (c *connectionLog) Handle(ctx context.Context, r slog.Record) error {
-	switch r.Message {
-	case "warren: handler failed", "warren: a message was not settled, and will be delivered again":
+	switch {
+	case strings.HasPrefix(r.Message, "warren: handler failed"), strings.HasPrefix(r.Message, "warren: a message was not settled"):
 		return nil
-	case "warren: reconnected to RabbitMQ":
+	case r.Message == "warren: reconnected to RabbitMQ":
 		c.reconnects.Add(1)
 	}
 	return c.Handler.Handle(ctx, r)
