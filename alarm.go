@@ -186,6 +186,7 @@ func (w *wallWatch) add(q *queue) {
 func (w *wallWatch) look() {
 	for _, q := range w.stop() {
 		q.lock()
+		q.inbox.seal()
 		q.alarm.watchesWall = false // the unlock adds it again, if need be
 		q.unlock(nil)
 		q.alarm.ring()

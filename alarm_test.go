@@ -122,3 +122,45 @@ func fakeWallClock(t *testing.T) func(time.Duration) {
 	t.Cleanup(undo)
 	return step
 }
+
+func TestRequeueAfterAStepStoresTheRightExpiry(t *testing.T) {
+	step := fakeWallClock(t)
+	onDisk(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		step(8 * time.Hour)
+		r.send("q", "a", warren.TTL(time.Hour))
+		r.ok(r.get("q", "a").Requeue())
+		r.restart(59 * time.Minute)
+		r.holds("q", "a")
+		r.pass(time.Minute)
+		r.holds("q")
+	})
+}
+
+func TestAtBehindAnEarlierDelayFollowsTheWallClock(t *testing.T) {
+	step := fakeWallClock(t)
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.consume("q", nil)
+		r.send("q", "delay", warren.Delay(10*time.Hour))
+		r.send("q", "at", warren.At(r.start.Add(11*time.Hour)))
+		step(12 * time.Hour)
+		r.pass(time.Minute)
+		r.saw("at@30s")
+	})
+}
+
+func TestDelayThatWaitsForRoomKeepsToElapsedTime(t *testing.T) {
+	step := fakeWallClock(t)
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q", MaxLength: 1, Overflow: warren.Block}, warren.Queue{Name: "other"})
+		r.send("q", "filler")
+		published := r.background(func() error { return r.try("q", "a", warren.Delay(time.Hour)) })
+		step(2 * time.Hour)
+		r.send("other", "reads the clock", warren.Delay(time.Second))
+		r.consume("q", nil)
+		r.ok(<-published)
+		r.pass(day)
+		r.saw("filler@0s", "a@1h0m0s")
+	})
+}

@@ -134,21 +134,23 @@ func (x *idIndex) appendTickets(to []*ticket, id string) []*ticket {
 	return to
 }
 
-// holds reports whether a message with that ID waits or, with inFlightToo, is in flight.
+// holds reports whether a message with that ID waits or, with inFlightToo, is in
+// flight. One that has died or been replaced does not count.
 func (x *idIndex) holds(id string, inFlightToo bool) bool {
 	same := x.byID.Get(id)
-	t := same.First()
-	for t != nil && t.place == inFlight && !inFlightToo {
-		t = same.After(t)
+	for t := same.First(); t != nil; t = same.After(t) {
+		if t.place.isWaiting() || t.place == inFlight && inFlightToo && !t.superseded {
+			return true
+		}
 	}
-	return t != nil
+	return false
 }
 
 // usageOf is how many messages cancelling an ID would remove, and the room that they take.
 func (x *idIndex) usageOf(id string) (count int, freed usage) {
 	same := x.byID.Get(id)
 	for t := same.First(); t != nil; t = same.After(t) {
-		if t.place.isInQueue() && t.place != dead {
+		if t.place.isWaiting() {
 			count++
 			freed.add(t.location, 1, t.size)
 		}

@@ -259,3 +259,18 @@ func TestJobSchedulesItsNextRunWithKeepFirst(t *testing.T) {
 		})
 	}
 }
+
+func TestKeepFirstIgnoresWhatWillNeverRun(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q", DeadLetter: warren.Route{Key: "missing"}})
+		r.send("q", "dies", warren.ID("id"))
+		r.ok(r.get("q", "dies").Reject())
+		r.send("q", "replaced", warren.ID("id"), warren.KeepFirst())
+		replaced := r.get("q", "replaced")
+		r.send("q", "cancelled", warren.ID("id"), warren.Replace())
+		r.cancel("q", "id")
+		r.send("q", "runs", warren.ID("id"), warren.KeepFirst())
+		r.ok(replaced.Requeue())
+		r.yields("q", "runs")
+	})
+}

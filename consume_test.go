@@ -237,6 +237,8 @@ func TestConsumerThatNothingStoredCouldReachFails(t *testing.T) {
 			return
 		}
 		r.fails(err, warren.ErrInvalid, "WithType", `"q"`)
+		_, err = warren.Serve(r.ctx, r, "q", func(context.Context, warren.Message[io.Reader]) (int, error) { return 0, nil })
+		r.fails(err, warren.ErrInvalid, "WithType")
 		for _, err = range warren.Deliveries[io.Reader](r.ctx, r, "q") {
 			break
 		}

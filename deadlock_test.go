@@ -91,3 +91,56 @@ func TestCallIntoItsOwnGroupIsErrFull(t *testing.T) {
 		r.fails(r.call(r.ctx, "q", "outer", warren.Group("g")), warren.ErrFull)
 	})
 }
+
+func TestCallIntoAnotherHandlersGroupWaits(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.serve("q", func(ctx context.Context, m warren.Message[string]) (string, error) {
+			if m.Body == "outer" {
+				return warren.Call[string](ctx, r, "", "q", "inner", warren.Group("bob"))
+			}
+			time.Sleep(time.Second)
+			return "ok", nil
+		}, warren.Concurrency(8))
+		r.send("q", "busy", warren.Group("bob"))
+		r.ok(r.call(r.ctx, "q", "outer", warren.Group("alice")))
+	})
+}
+
+func TestFullQueueOfOneGroupIsACycleWhateverItsWorkers(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "audit", MaxLength: 1, Overflow: warren.Block})
+		r.serve("users", func(ctx context.Context, _ warren.Message[string]) (string, error) {
+			return "", warren.Publish(ctx, r, "", "audit", "line", warren.Group("g"))
+		})
+		result := make(chan error, 1)
+		r.consume("audit", func(ctx context.Context, m warren.Message[string]) error {
+			if m.Body == "start" {
+				time.Sleep(time.Second)
+				result <- r.call(ctx, "users", "import")
+			}
+			return nil
+		}, warren.Concurrency(4))
+		r.send("audit", "start", warren.Group("g"))
+		r.send("audit", "filler", warren.Group("g"))
+		r.fails(<-result, warren.ErrFull)
+	})
+}
+
+func TestCycleOfCallsBesideAHarmlessOneIsErrFull(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.serve("slow", func(context.Context, warren.Message[string]) (string, error) {
+			time.Sleep(time.Minute)
+			return "", nil
+		})
+		r.declare(warren.Queue{Name: "b"})
+		r.serve("a", func(ctx context.Context, _ warren.Message[string]) (string, error) {
+			harmless := make(chan error)
+			go func() { harmless <- r.call(ctx, "slow", "") }()
+			return "", errors.Join(r.call(ctx, "b", ""), <-harmless)
+		})
+		called := r.background(func() error { return r.call(r.ctx, "a", "") })
+		// This server comes after the wait for it has begun.
+		r.serve("b", func(ctx context.Context, _ warren.Message[string]) (string, error) { return "", r.call(ctx, "a", "") })
+		r.fails(<-called, warren.ErrFull)
+	})
+}

@@ -25,6 +25,7 @@ type consumers struct {
 	served    int         // by receivers since a worker's turn
 	joined    uint64
 	exclusive bool
+	takers    atomic.Int64 // workers and receivers
 
 	// Under SingleActive the others stand by.
 	active   *member
@@ -101,18 +102,26 @@ func (c *consumers) endAll(why error) {
 		p.ended = why
 		p.wakeAll()
 	}
-	*c = consumers{q: c.q}
+	c.receivers, c.pools = compact.Set[*receiver]{}, compact.Set[*workerPool]{}
+	c.willing, c.active, c.yielding = nil, nil, nil
+	c.takers.Store(0)
 }
 
 // workforce describes the consumers to a handler that is about to wait for them.
 func (c *consumers) workforce() handler.Workforce {
-	f := handler.Workforce{Queue: c.q.name, Grouped: c.q.groups.waiting.length > 0}
-	if c.receivers.Len() == 0 {
-		for _, p := range c.pools.Members() {
-			f.Workers += len(p.workers)
+	return handler.Workforce{Queue: c.q.name, Takers: &c.takers}
+}
+
+// workersWith lists the workers that have a message of a matching group.
+func (c *consumers) workersWith(matches func(group string) bool) (found []handler.Worker) {
+	for _, p := range c.pools.Members() {
+		for i := range p.workers {
+			if l := &p.workers[i].own; l.out && matches(l.env.Group) {
+				found = append(found, handler.Worker{Of: p, Number: i})
+			}
 		}
 	}
-	return f
+	return found
 }
 
 // dispatch hands ready entries to consumers that are free.
@@ -193,6 +202,7 @@ func (c *consumers) addReceiver(to bridge.Receiver, o bridge.AttachOptions) (bri
 		return nil, err
 	}
 	c.receivers.Add(r)
+	c.takers.Add(1)
 	q.expiry.renew()
 	r.priority = o.Priority
 	if q.rules.ManageConsumers {
@@ -241,6 +251,7 @@ func (r *receiver) Detach() {
 	if wasAttached {
 		r.ended = errs.ErrStopped
 		c.receivers.Remove(r)
+		c.takers.Add(-1)
 		// Detached receivers only lose their turn, until they may be half of willing.
 		if len(c.willing) > 2*c.receivers.Len() {
 			c.willing = slices.DeleteFunc(c.willing, func(r *receiver) bool { return r.ended != nil })
@@ -294,6 +305,7 @@ func (c *consumers) addPool(request bridge.ConsumeSpec) (bridge.Consumer, error)
 		return nil, err
 	}
 	c.pools.Add(p)
+	c.takers.Add(int64(len(p.workers)))
 	q.expiry.renew()
 	q.subscription = cmp.Or(request.Private, q.subscription)
 	// They start parked, so that they count as free before their goroutines run.
@@ -374,6 +386,7 @@ func (p *workerPool) Stop() {
 		p.ended = errs.ErrStopped
 		p.wakeAll()
 		q.consumers.pools.Remove(p)
+		q.consumers.takers.Add(-int64(len(p.workers)))
 		q.consumers.left(&p.member)
 	}
 }

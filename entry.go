@@ -82,6 +82,7 @@ const (
 )
 
 func (p place) isInQueue() bool { return p > inFlight }
+func (p place) isWaiting() bool { return p.isInQueue() && p != dead }
 
 func (e *entry) at(p place) location { return location{rank: e.rank, due: e.due, place: p} }
 

@@ -37,10 +37,11 @@ type inbox struct {
 	urgency  atomic.Int32 // one more than the highest priority among the entries; zero if there are none
 	halfFull atomic.Bool
 	// The queue changes these under both locks.
-	open  bool
-	ttl   int64 // zero: none
-	skew  int64 // of the clock, for the delays that it holds
-	alarm int64 // when the queue next looks at its deadlines
+	open    bool
+	takesAt bool  // the queue would notice a step of the wall clock
+	ttl     int64 // zero: none
+	skew    int64 // of the clock, for the delays that it holds
+	alarm   int64 // when the queue next looks at its deadlines
 
 	_ cacheLine
 
@@ -65,7 +66,7 @@ func offer[T any](q *queue, body T, e *entry, from *exchange) bool {
 	if expires != 0 && e.due == 0 {
 		expires = clock.Later(in.q.clock.Now(), expires)
 	}
-	if !in.open || (e.due != 0 || expires != 0) && !in.alarmCovers(e.due, expires) {
+	if !in.open || (e.due != 0 || expires != 0) && !in.alarmCovers(e, expires) {
 		in.mu.Unlock()
 		return false
 	}
@@ -122,11 +123,14 @@ func offerToRest[T any](ctx context.Context, b *Broker, queues []*queue, body T,
 }
 
 // alarmCovers reports whether the queue will look at its inbox in time for a new entry.
-func (in *inbox) alarmCovers(due, expires int64) bool {
-	if due == 0 {
+func (in *inbox) alarmCovers(e *entry, expires int64) bool {
+	if e.due == 0 {
 		return expires > in.alarm-wheel.Tick
 	}
-	return in.skew == in.q.clock.Skew() && clock.Later(due, -in.skew) > in.alarm-wheel.Tick
+	if in.skew != in.q.clock.Skew() || e.rank&byWallClock != 0 && !in.takesAt {
+		return false
+	}
+	return clock.Later(e.due, -in.skew) > in.alarm-wheel.Tick
 }
 
 func box[T any](in *inbox, body T, boxed any) any {
@@ -247,11 +251,12 @@ func (in *inbox) review() {
 	needsDecision := q.store.isOn() || q.rules.MaxBytes.Set || ttl == nowOrNever || q.consumers.receivers.Len() > 0
 	interrupted := q.gone != nil || q.paused || q.draining || q.limits.blocked.Len() > 0
 	open := !needsDecision && !interrupted && q.limits.hasRoomForInbox(0)
-	if open == in.open && ttl == in.ttl && alarm == in.alarm && q.delays.skew == in.skew {
+	takesAt := q.alarm.watchesWall || !q.clock.CanStep()
+	if open == in.open && takesAt == in.takesAt && ttl == in.ttl && alarm == in.alarm && q.delays.skew == in.skew {
 		return
 	}
 	in.mu.Lock()
-	in.open, in.ttl, in.alarm, in.skew = open, ttl, alarm, q.delays.skew
+	in.open, in.takesAt, in.ttl, in.alarm, in.skew = open, takesAt, ttl, alarm, q.delays.skew
 	in.mu.Unlock()
 	if !open && in.filled() {
 		in.absorb()

@@ -186,3 +186,27 @@ func TestLoggerMayClose(t *testing.T) {
 		})
 	}
 }
+
+func TestNewPanicIsLoggedInFullBesideAnOldOne(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.consume("q", func(_ context.Context, m warren.Message[string]) error { panic(m.Body) }, warren.Retry(time.Minute))
+		r.send("q", "old")
+		r.pass(day + 30*time.Minute)
+		assert.Equal(r, 25*5, r.logged("panic: old", "stack="))
+		r.send("q", "new")
+		assert.Equal(r, 1, r.logged("panic: new", "stack="))
+	})
+}
+
+func TestLongTimeoutAndARefusalAfterAWaitAreLogged(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q", MaxLength: 1, Overflow: warren.Block})
+		r.consume("q", taking(3*time.Hour), warren.Timeout(time.Hour))
+		r.sendAll("q", "a", "b")
+		r.fails(warren.Publish(r.within(time.Hour), r, "", "q", "c"), warren.ErrFull)
+		assert.Equal(r, []int{1, 1, 0}, []int{r.logged("refusing"), r.logged("ten minutes"), r.logged("past its Timeout")})
+		r.pass(2 * time.Second)
+		assert.Equal(r, 1, r.logged("past its Timeout"))
+	})
+}

@@ -348,6 +348,7 @@ func (l *limits) alertWatchers() {
 // blockedPublish waits at a full Block queue, which admits it in its turn.
 type blockedPublish struct {
 	arrival
+	skew    int64         // the clock's, when the due time was worked out
 	wait    *handler.Wait // nil unless the publisher is a handler
 	element *list.Element // nil once it has its answer
 	answer  chan error
@@ -358,7 +359,7 @@ func (l *limits) waitToAdmit(ctx context.Context, a arrival) error {
 	q := l.q
 	a.contentKey = q.store.newContentKey() // it is stored later than the other copies
 	publisher := q.broker.bus.handlers.CallOf(ctx)
-	p := &blockedPublish{arrival: a, answer: make(chan error, 1)}
+	p := &blockedPublish{arrival: a, skew: q.clock.Skew(), answer: make(chan error, 1)}
 	if err := q.lockLive(); err != nil {
 		return err
 	}
@@ -371,7 +372,11 @@ func (l *limits) waitToAdmit(ctx context.Context, a arrival) error {
 	l.admitBlocked()
 	if p.element != nil && publisher != nil {
 		deadlock := l.full("a handler of %q would wait for room that only its own return can make", publisher.Queue())
-		w := &handler.Wait{By: publisher, On: []handler.Workforce{q.consumers.workforce()}, Refuse: func() { l.giveUp(p, deadlock) }}
+		takers := q.consumers.workforce()
+		if q.waiting() == q.groups.waiting.length { // only the end of a group's leader can make room
+			takers.Only = q.consumers.workersWith(func(group string) bool { return group != "" })
+		}
+		w := &handler.Wait{By: publisher, On: []handler.Workforce{takers}, Refuse: func() { l.giveUp(p, deadlock) }}
 		if q.broker.waits.Begin(w) {
 			p.wait = w
 		} else {
@@ -402,7 +407,11 @@ func (l *limits) giveUp(p *blockedPublish, err error) {
 func (l *limits) admitBlocked() {
 	for l.blocked.Len() > 0 {
 		p, _ := l.blocked.Front().Value.(*blockedPublish)
-		err := l.admit(p.arrival)
+		a := p.arrival
+		if a.due != 0 && a.rank&byWallClock == 0 {
+			a.due = clock.Later(a.due, l.q.clock.Skew()-p.skew) // a Delay keeps to elapsed time
+		}
+		err := l.admit(a)
 		if err == errMustWait {
 			return
 		}
@@ -424,5 +433,13 @@ func (l *limits) answer(p *blockedPublish, err error) {
 		l.q.broker.waits.End(p.wait)
 	}
 	p.element = nil
-	p.answer <- err
+	p.answer <- l.noteRefusal(err)
+}
+
+// noteRefusal warns if err, which is on its way to a publisher, says that the queue is full.
+func (l *limits) noteRefusal(err error) error {
+	if err != nil && errors.Is(err, ErrFull) {
+		l.warnHourly(&l.warnedAt.refusal, "warren: a full queue is refusing publishes", "error", err)
+	}
+	return err
 }

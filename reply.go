@@ -172,7 +172,7 @@ func (r requestCopy) withdraw(expired bool) {
 	q := r.queue
 	q.lock()
 	defer q.unlock(nil)
-	if !r.ticket.place.isInQueue() || r.ticket.place == dead || q.gone != nil {
+	if !r.ticket.place.isWaiting() || q.gone != nil {
 		return
 	}
 	e := q.remove(r.ticket.location)
@@ -193,8 +193,10 @@ func (c *call) follow(q *queue, request *content) {
 	request.ticketed().call, c.copies = c, append(c.copies, requestCopy{q, request.ticketed()})
 	c.alive++
 	if c.by != nil {
-		servers := q.consumers.workforce()
-		servers.Grouped = !q.groups.isFree(request.env.Group)
+		servers, group := q.consumers.workforce(), request.env.Group
+		if !q.groups.isFree(group) {
+			servers.Only = q.consumers.workersWith(func(g string) bool { return g == group })
+		}
 		c.servers = append(c.servers, servers)
 	}
 }

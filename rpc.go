@@ -117,7 +117,10 @@ func (c *busCore) roundTrip(ctx context.Context, p *message.Publishing) (message
 // ReplyTo has no caller, so there an error counts as in [Consume].
 func Serve[Req, Resp any](ctx context.Context, bus Bus, queue string, h func(context.Context, Message[Req]) (Resp, error), opts ...ConsumeOption) (*Consumer, error) {
 	c, err := coreOf(bus)
-	if err = cmp.Or(err, checkHandler(queue, h == nil)); err != nil {
+	if err == nil {
+		err = cmp.Or(checkHandler(queue, h == nil), checkConsumable[Req](c, queue))
+	}
+	if err != nil {
 		return nil, err
 	}
 	s := &server{bus: c, queue: queue, respond: func(ctx context.Context, from *message.Message) (_ any, err error) {
@@ -164,7 +167,7 @@ func (s *server) serve(ctx context.Context, m *message.Message, _ *handler.Runne
 		}
 	}
 	resp, failure := s.respond(handlerCtx, m)
-	if request.ReplyTo == "" || says[snooze](failure) {
+	if request.ReplyTo == "" || failure != nil && goesBack(c.handlers.CallOf(ctx), failure) {
 		return failure
 	}
 	if caller != nil && failure == nil && resp != nil && c.direct && len(c.hooks) == 0 {
@@ -177,6 +180,13 @@ func (s *server) serve(ctx context.Context, m *message.Message, _ *handler.Runne
 		call.MarkReplied()
 	}
 	return s.reply(ctx, m, resp, failure)
+}
+
+// goesBack reports whether a request returns to its queue unanswered: it was
+// snoozed, or its handler was cut short and another server may take it.
+func goesBack(call *handler.Call, failure error) bool {
+	isVerdict := says[rejection](failure) || says[wrongType](failure) || says[*errs.Panic](failure)
+	return says[snooze](failure) || call != nil && call.Err() != nil && !isVerdict
 }
 
 // reply answers a request, and returns the failure that its caller was told of.
@@ -201,7 +211,7 @@ func (s *server) reply(ctx context.Context, m *message.Message, resp any, failur
 // fail sees to it that a failure, whether the handler's or a hook's, goes to the
 // caller and is not retried.
 func (s *server) fail(call *handler.Call, m *message.Message, failure error) error {
-	if m.Envelope.Read().ReplyTo == "" || says[snooze](failure) {
+	if m.Envelope.Read().ReplyTo == "" || !call.Replied() && goesBack(call, failure) {
 		return failure
 	}
 	if !call.Replied() {

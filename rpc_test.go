@@ -359,3 +359,18 @@ func TestRequestPastItsDeadlineIsNotStarted(t *testing.T) {
 		assert.Equal(t, []journal.Op{journal.RemoveMessage}, s.pass())
 	})
 }
+
+func TestRequestOfAnInterruptedServerGoesToTheNext(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		first, err := warren.Serve(r.ctx, r, "q", func(ctx context.Context, m warren.Message[string]) (string, error) {
+			return "", untilCancelled(ctx, m)
+		})
+		r.ok(err)
+		called := r.background(func() error { return r.call(r.ctx, "q", "a") })
+		r.fails(first.Stop(r.within(time.Second)), context.DeadlineExceeded)
+		r.serve("q", shout)
+		r.ok(<-called)
+		assert.Zero(r, r.logged())
+	})
+}

@@ -188,11 +188,7 @@ func (b *Broker) admit(ctx context.Context, q *queue, p *publication, after *aft
 	if q.limits.blocked.Len() > 0 && !p.replace && !p.keepFirst {
 		return errMustWait // behind those who are waiting
 	}
-	err := q.limits.admit(p.copyFor(q))
-	if err != nil && errors.Is(err, ErrFull) {
-		q.limits.warnHourly(&q.limits.warnedAt.refusal, "warren: a full queue is refusing publishes", "error", err)
-	}
-	return err
+	return q.limits.noteRefusal(q.limits.admit(p.copyFor(q)))
 }
 
 func isDuplicate(err error) bool { return errors.Is(err, ErrDuplicate) }

@@ -221,7 +221,8 @@ func (s *queueStore) update(e *entry) {
 		state.Phase = journal.Retrying // even once it is due, so that it still leads its group after a restart
 	}
 	if e.expires > 0 {
-		state.Expires = cmp.Or(e.ticket.wallExpiry, clock.Later(e.expires, s.q.delays.skew))
+		_, skew := s.q.clock.Read()
+		state.Expires = cmp.Or(e.ticket.wallExpiry, clock.Later(e.expires, skew))
 	}
 	s.note(journal.UpdateMessage, journal.Record{Key: r.key, Content: r.content, State: state})
 }

@@ -247,7 +247,7 @@ func TestUpdateOfALoadedQueueKeepsWhatAQueueCannotSay(t *testing.T) {
 	})
 	onBoth(t, func(r *rig) {
 		q := load(r, "", `"message-ttl": 1000, "max-length": 5, "overflow": "reject-publish", "dead-letter-exchange": "x"`)
-		q.Expires = time.Hour
+		q.Expires, q.DeadLetter.Key = time.Hour, "k"
 		r.ok(r.Update(r.ctx, q))
 		assert.Equal(r, warren.Queue{Name: "q", Expires: time.Hour, LikeRabbitMQ: true}, load(r, `"x-expires": 3600000`, ""))
 	})

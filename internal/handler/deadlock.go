@@ -1,9 +1,12 @@
 package handler
 
 import (
+	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
 
+	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/compact"
 )
 
@@ -22,11 +25,17 @@ type Request interface {
 	Server() *Call // the handler that has it, if that is known
 }
 
-// Workforce is who took messages from a queue when a Wait for it began.
+// Workforce is who takes messages from a queue.
 type Workforce struct {
-	Queue   string
-	Workers int  // zero if it has none, or has consumers that are not handlers
-	Grouped bool // so one handler can hold up what the others would take
+	Queue  string
+	Takers *atomic.Int64 // how many can have a message at once
+	Only   []Worker      // if there are any, the others are held up by these
+}
+
+// Worker is one of a consumer's.
+type Worker struct {
+	Of     bridge.Consumer
+	Number int
 }
 
 // WaitGraph refuses a wait that would never end. Its lock is a leaf, but for a Request's.
@@ -57,12 +66,12 @@ func (g *WaitGraph) add(w *Wait) (victim *Wait) {
 	}
 	handlers := g.byQueue.Get(queue)
 	handlers.Put(w.By, append(handlers.Get(w.By), w))
-	var stuck compact.Set[*Wait]
-	if g.canEnd(w, &stuck) {
+	stuck := g.stuck(w)
+	if stuck == nil {
 		return nil
 	}
-	if i := slices.IndexFunc(stuck.Members(), func(w *Wait) bool { return w.Request == nil }); i > 0 {
-		return stuck.Members()[i]
+	if i := slices.IndexFunc(stuck, func(w *Wait) bool { return w.Request == nil }); i > 0 {
+		return stuck[i]
 	}
 	g.remove(w)
 	return w
@@ -109,40 +118,68 @@ func (g *WaitGraph) waitsForRoomIn(from, goal string, seen map[string]bool) bool
 	return false
 }
 
-// canEnd reports whether w leads to some handler that is not waiting.
-func (g *WaitGraph) canEnd(w *Wait, seen *compact.Set[*Wait]) bool {
-	if !seen.Add(w) {
-		return false
-	}
-	if w.Request != nil {
-		if w.Request.HasEnded() {
-			return true
-		}
-		if server := w.Request.Server(); server != nil && len(w.On) == 1 && server.IsRunning() {
-			return g.canReturn(server, seen)
-		}
-	}
-	return slices.ContainsFunc(w.On, func(f Workforce) bool { return g.canTake(f, seen) })
+// search finds out which waits can end: those that lead to handlers that are not waiting.
+type search struct {
+	graph      *WaitGraph
+	ends, seen compact.Set[*Wait]
 }
 
-func (g *WaitGraph) canReturn(handler *Call, seen *compact.Set[*Wait]) bool {
-	handlers := g.byQueue.Get(handler.Queue())
-	if handlers == nil || handlers.Get(handler) == nil || !handler.IsRunning() {
+// stuck returns the waits that w is stuck behind, itself first, or none if it can end.
+func (g *WaitGraph) stuck(w *Wait) []*Wait {
+	s := search{graph: g}
+	for known := -1; known < s.ends.Len(); { // a pass takes a cycle to be stuck, so it may take another to see a way out
+		known = s.ends.Len()
+		s.seen.Clear()
+		if s.canEnd(w) {
+			return nil
+		}
+	}
+	return slices.DeleteFunc(s.seen.Members(), s.ends.Has)
+}
+
+func (s *search) canEnd(w *Wait) bool {
+	if s.ends.Has(w) || !s.seen.Add(w) {
+		return s.ends.Has(w)
+	}
+	var server *Call
+	if w.Request != nil && len(w.On) == 1 {
+		server = w.Request.Server()
+	}
+	var ends bool
+	switch {
+	case w.Request != nil && w.Request.HasEnded():
+		ends = true
+	case server != nil && server.IsRunning():
+		ends = s.canReturn(server)
+	default:
+		ends = slices.ContainsFunc(w.On, s.canTake)
+	}
+	return ends && s.ends.Add(w)
+}
+
+// canReturn takes a handler to need all of its waits, as with an errgroup.
+func (s *search) canReturn(call *Call) bool {
+	calls := s.graph.byQueue.Get(call.Queue())
+	if calls == nil || !call.IsRunning() {
 		return true
 	}
-	return slices.ContainsFunc(handlers.Get(handler), func(w *Wait) bool { return g.canEnd(w, seen) })
+	return !slices.ContainsFunc(calls.Get(call), func(w *Wait) bool { return !s.canEnd(w) })
 }
 
 // canTake reports whether some worker will get to take a message from f's queue.
-func (g *WaitGraph) canTake(f Workforce, seen *compact.Set[*Wait]) bool {
-	handlers := g.byQueue.Get(f.Queue)
-	if handlers == nil || f.Workers == 0 || handlers.Len() < f.Workers && !f.Grouped {
+func (s *search) canTake(f Workforce) bool {
+	calls, needed := s.graph.byQueue.Get(f.Queue), cmp.Or(len(f.Only), int(f.Takers.Load()))
+	if calls == nil || needed == 0 || calls.Len() < needed {
 		return true
 	}
-	for handler := range handlers.All() {
-		if g.canReturn(handler, seen) {
-			return true
+	stuck := 0
+	for call := range calls.All() {
+		if f.Only == nil || slices.Contains(f.Only, Worker{call.runner.consumer.feed, call.runner.number}) {
+			if s.canReturn(call) {
+				return true
+			}
+			stuck++
 		}
 	}
-	return false
+	return stuck < needed
 }

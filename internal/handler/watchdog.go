@@ -1,8 +1,10 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,7 +19,8 @@ type watchdog struct {
 
 	mu      sync.Mutex
 	timer   *time.Timer
-	suspect *Call
+	suspect *Call       // the one that was running at the last tick
+	ahead   []threshold // those that it has yet to reach
 }
 
 const watchdogTick, slowHandler = time.Second, 10 * time.Minute
@@ -48,23 +51,36 @@ func (r *Runner) stopWatchdog() {
 	}
 }
 
+// threshold is a time that a call should not take, and what to say if it does.
+type threshold struct {
+	after   time.Duration
+	warning string
+}
+
+func (c *Consumer) thresholds() []threshold {
+	all := []threshold{{slowHandler, "warren: a handler has been running for ten minutes"}}
+	if c.job.Timeout > 0 { // one that ends with its context gets a moment to do so
+		all = append(all, threshold{max(c.job.Timeout, c.job.Timeout+2*watchdogTick), "warren: a handler is running past its Timeout"})
+		slices.SortFunc(all, func(a, b threshold) int { return cmp.Compare(a.after, b.after) })
+	}
+	return all
+}
+
 func (r *Runner) checkOnHandler() {
 	w, c := &r.watchdog, r.consumer
-	limit, warning := slowHandler, "warren: a handler has been running for ten minutes"
-	if timeout := c.job.Timeout; timeout > 0 && timeout < limit {
-		// One that ends with its context gets a moment to do so.
-		limit, warning = timeout+2*watchdogTick, "warren: a handler is running past its Timeout"
-	}
+	var reached threshold
 	w.mu.Lock()
 	w.ticking.Store(false)
-	call := r.current.Load()
-	overdue := call != nil && call == w.suspect
-	w.suspect = call
-	if call != nil && !overdue {
-		w.timer.Reset(limit - watchdogTick)
+	if call := r.current.Load(); call != w.suspect {
+		w.suspect, w.ahead, reached.after = call, c.thresholds(), watchdogTick
+	} else if call != nil && len(w.ahead) > 0 {
+		reached, w.ahead = w.ahead[0], w.ahead[1:]
+	}
+	if w.suspect != nil && len(w.ahead) > 0 {
+		w.timer.Reset(w.ahead[0].after - reached.after)
 	}
 	w.mu.Unlock()
-	if overdue && c.supervisor.Err() == nil {
-		c.supervisor.log.Repeated(context.Background(), slog.LevelWarn, warning, c.Source)
+	if reached.warning != "" && c.supervisor.Err() == nil {
+		c.supervisor.log.Repeated(context.Background(), slog.LevelWarn, reached.warning, c.Source)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/spec"
 )
 
@@ -75,33 +76,40 @@ func (s Source) With(more ...any) []any {
 type Stack string
 
 const (
-	fullLines   = 10
-	countEvery  = time.Minute
-	forgetAfter = 10 * time.Minute
+	fullLines  = 10 // in each period
+	fullAlike  = 5  // of which so many may have one error, so that a new one is still seen
+	period     = time.Hour
+	countEvery = time.Minute
 )
 
 type repeatKey struct{ queue, text string }
 
 type repeat struct {
 	level     slog.Level
-	inFull    int
-	lastAt    int64
+	since     int64
+	inFull    []string // the errors of this period's full lines
 	counted   int
 	latest    []any       // the attributes of the last that was counted
 	nextCount *time.Timer // nil while nothing is counted
 }
 
 // Repeated logs what can happen for each message of a queue: in full at first, and
-// then as a count each minute, until it has stayed away for a while.
+// then as a count each minute. Each hour it starts afresh.
 func (l *Log) Repeated(ctx context.Context, level slog.Level, text string, from Source, attributes ...any) {
 	key, now := repeatKey{from.Queue, text}, l.Clock.Now()
 	attributes = from.With(attributes...)
+	var cause string
+	for _, value := range attributes {
+		if err, ok := value.(error); ok {
+			cause = errs.Text(err)
+		}
+	}
 	l.mu.Lock()
 	r := l.find(key, now)
-	r.level, r.lastAt = level, now
-	inFull := r.inFull < fullLines
+	r.level = level
+	inFull := r.hasRoomFor(cause)
 	if inFull {
-		r.inFull++
+		r.inFull = append(r.inFull, cause)
 	} else {
 		r.counted, r.latest = r.counted+1, attributes
 		if r.nextCount == nil {
@@ -114,19 +122,32 @@ func (l *Log) Repeated(ctx context.Context, level slog.Level, text string, from 
 	}
 }
 
-func (l *Log) find(key repeatKey, now int64) *repeat {
-	stale := func(_ repeatKey, r *repeat) bool { return r.counted == 0 && now-r.lastAt > int64(forgetAfter) }
-	if r := l.repeats[key]; r != nil && !stale(key, r) {
-		return r
+func (r *repeat) hasRoomFor(cause string) bool {
+	alike := 0
+	for _, other := range r.inFull {
+		if other == cause {
+			alike++
+		}
 	}
-	if len(l.repeats) >= l.sweepAt { // queues come and go
+	return len(r.inFull) < fullLines && alike < fullAlike
+}
+
+func (l *Log) find(key repeatKey, now int64) *repeat {
+	if l.repeats[key] == nil && len(l.repeats) >= l.sweepAt { // queues come and go
 		kept := make(map[repeatKey]*repeat)
-		maps.DeleteFunc(l.repeats, stale)
-		maps.Copy(kept, l.repeats)
+		for key, r := range l.repeats {
+			if r.counted > 0 || now-r.since < int64(period) {
+				kept[key] = r
+			}
+		}
 		l.repeats, l.sweepAt = kept, 2*len(kept)+1
 	}
-	l.repeats[key] = new(repeat)
-	return l.repeats[key]
+	r := cmp.Or(l.repeats[key], new(repeat))
+	if now-r.since >= int64(period) {
+		r.since, r.inFull = now, nil
+	}
+	l.repeats[key] = r
+	return r
 }
 
 func (l *Log) logCount(key repeatKey, r *repeat) {

@@ -104,8 +104,11 @@ func (q Queue) Updated(v QueueView) (Queue, error) {
 	if v.MaxBytes != shown.MaxBytes {
 		rules.MaxBytes = want.Rules.MaxBytes
 	}
-	if v.DeadLetter != shown.DeadLetter {
-		rules.DeadLetterExchange, rules.DeadLetterKey = want.Rules.DeadLetterExchange, want.Rules.DeadLetterKey
+	if v.DeadLetter.Exchange != shown.DeadLetter.Exchange || (v.DeadLetter == Route{}) != (shown.DeadLetter == Route{}) {
+		rules.DeadLetterExchange = want.Rules.DeadLetterExchange
+	}
+	if v.DeadLetter.Key != shown.DeadLetter.Key {
+		rules.DeadLetterKey = want.Rules.DeadLetterKey
 	}
 	// RabbitMQ's default is to drop, which is not what leaving Overflow out asks for.
 	leftOut := v.Overflow == 0 && q.FromAMQP()

@@ -129,9 +129,9 @@ func (b *model) admit(source, q *queue, original message, t terms) error {
 	}
 	m := b.arrival(original, t)
 	sameID := func(other *message) bool { return other.id == m.id }
-	rivals := q.messages
-	if t.delay > 0 {
-		rivals = q.removable()
+	rivals := q.waiting()
+	if t.delay == 0 {
+		rivals = append(rivals, filter(q.in(inFlight), func(m *message) bool { return !m.superseded })...)
 	}
 	if t.keepFirst && slices.ContainsFunc(rivals, sameID) {
 		return warren.ErrDuplicate
