@@ -31,7 +31,13 @@ func (ch *channel) acknowledge(m *wire.Method) (err error) {
 	}
 	multiple := m.Multiple && m.ID != wire.BasicReject
 	if verb == seam.Ack && ch.tx == nil {
+		before := len(c.acked)
 		c.acked, err = ch.takeUnacked(m.DeliveryTag, multiple, c.acked)
+		if taken := c.acked[before:]; spansConsumers(taken) {
+			c.settle(seam.Ack, c.acked[:before])
+			c.settleByConsumer(seam.Ack, taken)
+			c.acked = emptied(c.acked)
+		}
 		return err
 	}
 	deliveries, err := ch.takeUnacked(m.DeliveryTag, multiple, nil)
@@ -41,6 +47,10 @@ func (ch *channel) acknowledge(m *wire.Method) (err error) {
 		ch.tx.settleLater(verb, deliveries)
 	}
 	return err
+}
+
+func spansConsumers(deliveries []unacked) bool {
+	return slices.ContainsFunc(deliveries, func(u unacked) bool { return u.consumer != deliveries[0].consumer })
 }
 
 // takeUnacked removes the deliveries that a tag stands for, and appends them to into.
@@ -105,7 +115,7 @@ func (c *conn) settle(verb seam.Verb, deliveries []unacked) {
 
 // settleByConsumer settles deliveries, given by tag, in the order that RabbitMQ does:
 // for each queue the gets one by one, and then each consumer's together, highest
-// priority first. That is the order of their dead letters and redeliveries.
+// priority first. It shows in their dead letters, and in who is served next.
 func (c *conn) settleByConsumer(verb seam.Verb, deliveries []unacked) {
 	byConsumer := func(a, b unacked) int {
 		order := cmp.Or(cmp.Compare(a.consumer.queue.name, b.consumer.queue.name), cmp.Compare(a.consumer.tag, b.consumer.tag))

@@ -24,6 +24,26 @@ func TestNackOfSeveralSettlesGetsFirstAndThenConsumersByTag(t *testing.T) {
 	require.Equal(t, []string{"got", "a1", "a2", "z1", "z2"}, bodies(c.getN(dead, 5)))
 }
 
+func TestAckOfSeveralFreesConsumersByTag(t *testing.T) {
+	t.Parallel()
+	c := connect(t)
+	q := c.queue(nil)
+	c.send(q, "z", "a", "next")
+	c.prefetch(1)
+	var last *consumer
+	var held amqp.Delivery
+	for _, tag := range []string{"z", "a"} {
+		deliveries, err := c.Consume(q, tag, false, false, false, false, nil)
+		require.NoError(t, err)
+		last = &consumer{t, tag, deliveries}
+		held = last.expect(tag)[0]
+	}
+
+	require.NoError(t, held.Ack(true))
+
+	last.expect("next")
+}
+
 func TestNackOfSeveralSettlesTheHighestPriorityFirst(t *testing.T) {
 	t.Parallel()
 	c := connect(t)
