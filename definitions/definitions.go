@@ -13,7 +13,7 @@ import (
 	"os"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
 )
 
 // MaxBytes is the size of the largest file that Load reads. Beyond it, the error
@@ -95,12 +95,12 @@ func load(ctx context.Context, b *warren.Broker, r io.Reader, opts []Option) ([]
 	if err != nil {
 		return nil, err
 	}
-	l := newLoader(doc, seam.Root.Engine(b), settingsOf(opts).virtualHost)
+	l := newLoader(doc, bridge.Root.Admin(b), settingsOf(opts).virtualHost)
 	if err := l.read(); err != nil {
 		return nil, err
 	}
-	if err := l.engine.DeclareWith(ctx, l.topology, l.policies); err != nil {
-		return nil, l.locate(ctx, err)
+	if err := l.admin.DeclareWith(ctx, l.topology, l.policies); err != nil {
+		return nil, l.locate(err)
 	}
 	return l.skipped, nil
 }

@@ -8,7 +8,7 @@ import (
 	"math"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // entry is one object in a file. Reading a bad field gives a zero value, and the
@@ -96,7 +96,7 @@ func (e *entry) table(name string) map[string]any {
 		return make(map[string]any)
 	}
 	fromJSON(table)
-	if _, err := seam.CopyTable(table); err != nil {
+	if _, err := message.CopyTable(table); err != nil {
 		e.fail(invalid("%s: %v", name, err))
 	}
 	return table

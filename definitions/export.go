@@ -14,7 +14,9 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 type object = map[string]any
@@ -34,9 +36,9 @@ func export(w io.Writer, b *warren.Broker, virtualHost string) error {
 	if b == nil {
 		return errNilBroker
 	}
-	engine := seam.Root.Engine(b)
-	x := exporter{virtualHost: virtualHost, inForce: policiesOf(engine), sections: make(map[string][]any)}
-	x.addTopology(engine.Topology())
+	admin := bridge.Root.Admin(b)
+	x := exporter{virtualHost: virtualHost, inForce: policiesOf(admin), sections: make(map[string][]any)}
+	x.addTopology(admin.Topology())
 	if x.err != nil {
 		return x.err
 	}
@@ -71,7 +73,7 @@ func (x *exporter) add(section string, item object) {
 	x.sections[section] = append(x.sections[section], converted)
 }
 
-func (x *exporter) addTopology(t seam.Topology) {
+func (x *exporter) addTopology(t spec.Topology) {
 	for _, p := range x.inForce.list {
 		x.addPolicy(p)
 	}
@@ -86,7 +88,7 @@ func (x *exporter) addTopology(t seam.Topology) {
 	}
 	private := make(map[string]bool)
 	for _, q := range t.Queues {
-		namedByBroker := strings.HasPrefix(q.Name, reservedPrefix) || strings.HasPrefix(q.Name, seam.PrivatePrefix)
+		namedByBroker := strings.HasPrefix(q.Name, reservedPrefix) || strings.HasPrefix(q.Name, spec.PrivatePrefix)
 		if q.Owner != 0 || namedByBroker {
 			private[q.Name] = true
 			continue
@@ -112,13 +114,13 @@ func (x *exporter) addTopology(t seam.Topology) {
 
 // queueArgs returns q's arguments, with its type and overflow made explicit where
 // RabbitMQ's defaults differ.
-func queueArgs(q seam.Queue) object {
+func queueArgs(q spec.Queue) object {
 	const longest = amqpmap.MaxMilliseconds * time.Millisecond
 	q.Rules.MessageTTL.Value, q.Rules.Expires.Value = min(q.Rules.MessageTTL.Value, longest), min(q.Rules.Expires.Value, longest)
 	r := q.Effective()
 	bounded := r.MaxLength.Set || r.MaxBytes.Set
-	if bounded && r.Overflow == seam.Refuse && q.Policy.Overflow == 0 {
-		q.Rules.Overflow = seam.Refuse
+	if bounded && r.Overflow == spec.Refuse && q.Policy.Overflow == 0 {
+		q.Rules.Overflow = spec.Refuse
 	}
 	args := amqpmap.QueueArgs(q)
 	args[queueTypeArg] = amqpmap.QueueType(q)
@@ -177,7 +179,7 @@ func toJSON(value any) (_ any, err error) {
 		return v, nil
 	case time.Time:
 		return v.Unix(), nil
-	case seam.Decimal:
+	case message.Decimal:
 		return toJSON(float64(v.Value) / math.Pow10(int(v.Scale)))
 	case float32:
 		return toJSON(float64(v))

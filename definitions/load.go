@@ -2,14 +2,14 @@ package definitions
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/spec"
 )
 
 const (
@@ -26,14 +26,14 @@ const (
 
 // loader turns a document into a topology, policies and a list of what is skipped.
 type loader struct {
-	doc    *document
-	engine seam.Engine
-	hosts  virtualHosts
+	doc   *document
+	admin bridge.Admin
+	hosts virtualHosts
 	// rabbitmqctl leaves out exclusive queues and internal exchanges, but not
 	// their bindings.
 	fromRabbitmqctl bool
 
-	topology seam.Topology
+	topology spec.Topology
 	offsets  []int // of the topology's exchanges, then its queues, then its bindings
 	policies *policies
 	loaded   map[resource]bool      // false for what is skipped
@@ -47,9 +47,9 @@ type resource struct{ kind, name string }
 
 func (r resource) String() string { return fmt.Sprintf("%s %.255q", r.kind, r.name) }
 
-func newLoader(doc *document, engine seam.Engine, virtualHost string) *loader {
+func newLoader(doc *document, admin bridge.Admin, virtualHost string) *loader {
 	return &loader{
-		doc: doc, engine: engine, policies: policiesOf(engine).clone(),
+		doc: doc, admin: admin, policies: policiesOf(admin).clone(),
 		hosts: virtualHosts{chosen: virtualHost, seen: make(map[string]bool)}, loaded: make(map[resource]bool),
 		kinds: make(map[string]warren.Kind), unused: make(map[string]int),
 	}
@@ -127,27 +127,11 @@ func (l *loader) skipOtherSections() error {
 	return nil
 }
 
-// locate adds a place to the broker's refusal. It finds the entry by declaring
-// one at a time on a copy, so that the broker's checks need not be repeated here.
-func (l *loader) locate(ctx context.Context, refusal error) error {
-	scratch := warren.New()
-	defer scratch.Close()
-	engine, t := seam.Root.Engine(scratch), l.topology
-	if errors.Is(refusal, warren.ErrClosed) || engine.Declare(ctx, l.engine.Topology()) != nil {
-		return refusal
+// locate adds the line and column of the entry that the broker refused, if it names one.
+func (l *loader) locate(err error) error {
+	var refusal spec.Refusal
+	if errors.As(err, &refusal) {
+		return l.doc.at(l.offsets[refusal.Index], err)
 	}
-	for i, offset := range l.offsets {
-		var one seam.Topology
-		if queues, bindings := len(t.Exchanges), len(t.Exchanges)+len(t.Queues); i < queues {
-			one.Exchanges = t.Exchanges[i:][:1]
-		} else if i < bindings {
-			one.Queues = t.Queues[i-queues:][:1]
-		} else {
-			one.Bindings = t.Bindings[i-bindings:][:1]
-		}
-		if err := engine.Declare(ctx, one); err != nil && err.Error() == refusal.Error() {
-			return l.doc.at(offset, refusal)
-		}
-	}
-	return refusal
+	return err
 }

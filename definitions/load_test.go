@@ -18,7 +18,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/spec"
 )
 
 func newBroker(t testing.TB) *warren.Broker {
@@ -46,8 +47,8 @@ func exported(t testing.TB, b *warren.Broker) string {
 	return text.String()
 }
 
-func queueOf(t *testing.T, b *warren.Broker, name string) seam.Queue {
-	state, ok := seam.Root.Engine(b).Queue(name, false)
+func queueOf(t *testing.T, b *warren.Broker, name string) spec.Queue {
+	state, ok := bridge.Root.Admin(b).Queue(name, false)
 	require.True(t, ok, name)
 	return state.Queue
 }
@@ -118,7 +119,7 @@ func TestDefaultQueueType(t *testing.T) {
 	} {
 		b := loaded(t, "{"+queues+","+head+"}")
 		assert.Equal(t, []bool{true, false, false}, []bool{queueOf(t, b, "plain").Quorum, queueOf(t, b, "brief").Quorum, queueOf(t, b, "old").Quorum})
-		assert.True(t, seam.Root.Engine(b).Policies().DefaultQuorum())
+		assert.True(t, bridge.Root.Admin(b).Policies().DefaultQuorum())
 	}
 	assert.False(t, queueOf(t, loaded(t, "{"+queues+"}"), "plain").Quorum)
 }

@@ -8,7 +8,8 @@ import (
 	"slices"
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/spec"
 )
 
 const operatorPolicy = "operator_policy"
@@ -59,7 +60,7 @@ type policy struct {
 	targets              targets
 	matches              func(name string) bool
 
-	rules     seam.Rules
+	rules     spec.Rules
 	alternate string
 }
 
@@ -72,14 +73,14 @@ func (p *policy) definition() map[string]any {
 	return definition
 }
 
-// policies implement [seam.Policies]. They do not change once a broker has them.
+// policies implement [spec.Policies]. They do not change once a broker has them.
 type policies struct {
 	list        []policy // the highest priority first
 	defaultType string   // of queues
 }
 
-func policiesOf(engine seam.Engine) *policies {
-	if p, ok := engine.Policies().(*policies); ok {
+func policiesOf(admin bridge.Admin) *policies {
+	if p, ok := admin.Policies().(*policies); ok {
 		return p
 	}
 	return new(policies)
@@ -117,7 +118,7 @@ func (ps *policies) find(operator bool, target targets, name string) policy {
 	return policy{}
 }
 
-func (ps *policies) Queue(q seam.Queue) seam.Rules {
+func (ps *policies) Queue(q spec.Queue) spec.Rules {
 	target := classicQueues
 	if q.Quorum {
 		target = quorumQueues
@@ -125,12 +126,12 @@ func (ps *policies) Queue(q seam.Queue) seam.Rules {
 	user, operator := ps.find(false, target, q.Name).rules, ps.find(true, target, q.Name).rules
 	// An operator policy overrides a policy just as a queue's arguments do, so Effective
 	// can merge the two. The next line undoes the defaults that it fills in.
-	merged := (&seam.Queue{Rules: operator, Policy: user}).Effective()
+	merged := (&spec.Queue{Rules: operator, Policy: user}).Effective()
 	merged.DeadLetterKey, merged.Overflow = user.DeadLetterKey, cmp.Or(operator.Overflow, user.Overflow)
 	return merged
 }
 
-func (ps *policies) Alternate(x seam.Exchange) string {
+func (ps *policies) Alternate(x spec.Exchange) string {
 	return ps.find(false, exchanges, x.Name).alternate
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 // skipRepeated skips an exchange or a queue that the file has listed before.
@@ -23,8 +23,8 @@ func (l *loader) skipRepeated(e *entry, r resource) bool {
 // admit reports whether an exchange or a queue is loaded. It is skipped if whyNot
 // gives a reason.
 func (l *loader) admit(e *entry, r resource, whyNot string) bool {
-	if len(r.name) > seam.MaxName {
-		e.fail(invalid("name: %d bytes, and the most is %d", len(r.name), seam.MaxName))
+	if len(r.name) > spec.MaxName {
+		e.fail(invalid("name: %d bytes, and the most is %d", len(r.name), spec.MaxName))
 	}
 	l.loaded[r] = whyNot == ""
 	if whyNot != "" {
@@ -41,7 +41,7 @@ func (l *loader) exchange(e *entry) {
 		return
 	}
 	if name == "" || strings.HasPrefix(name, reservedPrefix) {
-		if _, builtIn := l.engine.Exchange(name); !builtIn {
+		if _, builtIn := l.admin.Exchange(name); !builtIn {
 			l.admit(e, resource{exchangeKind, name}, reservedName)
 		}
 		return
@@ -127,7 +127,7 @@ func (l *loader) countUnused(args, used map[string]any) {
 
 func (l *loader) binding(e *entry) {
 	from, to := resource{exchangeKind, e.required("source")}, resource{e.required("destination_type"), e.required("destination")}
-	b := seam.Binding{Exchange: from.name, Key: e.text("routing_key"), Args: amqpmap.Table(e.table("arguments"))}
+	b := spec.Binding{Exchange: from.name, Key: e.text("routing_key"), Args: amqpmap.Table(e.table("arguments"))}
 	switch to.kind {
 	case queueKind:
 		b.Queue = to.name
@@ -171,7 +171,7 @@ func (l *loader) whyUnbindable(r resource) string {
 func (l *loader) routesByKey(exchange string) bool {
 	kind, inFile := l.kinds[exchange]
 	if !inFile {
-		x, _ := l.engine.Exchange(exchange)
+		x, _ := l.admin.Exchange(exchange)
 		kind = warren.Kind(x.Kind)
 	}
 	return kind == warren.Direct || kind == warren.Topic
@@ -183,9 +183,9 @@ func (l *loader) exists(r resource) (there bool) {
 		return true
 	}
 	if r.kind == queueKind {
-		_, there = l.engine.Queue(r.name, false)
+		_, there = l.admin.Queue(r.name, false)
 	} else {
-		_, there = l.engine.Exchange(r.name)
+		_, there = l.admin.Exchange(r.name)
 	}
 	return there
 }
