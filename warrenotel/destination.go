@@ -8,7 +8,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 const (
@@ -22,7 +23,7 @@ var system = systemKey.String("warren")
 
 // isAnonymous reports whether a name was made up for one consumer or caller.
 func isAnonymous(name string) bool {
-	return strings.HasPrefix(name, seam.PrivatePrefix) || strings.HasPrefix(name, "amq.gen-") || strings.HasPrefix(name, seam.ReplyPrefix)
+	return strings.HasPrefix(name, spec.PrivatePrefix) || strings.HasPrefix(name, "amq.gen-") || strings.HasPrefix(name, message.ReplyPrefix)
 }
 
 // destination is an exchange or a queue, as spans and metrics name it.

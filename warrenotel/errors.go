@@ -7,6 +7,7 @@ import (
 	"reflect"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/errs"
 )
 
 // knownErrors share one Go type, so they go by their names.
@@ -43,6 +44,10 @@ func errorType(err error) string {
 	var named interface{ ErrorType() string }
 	if errors.As(err, &named) && named.ErrorType() != "" {
 		return named.ErrorType()
+	}
+	// A panic has a fixed name, since alerts must not depend on a private type's.
+	if errors.As(err, new(*errs.Panic)) {
+		return "*warren.panicked"
 	}
 	// Reject, Serve and fmt.Errorf wrap the handler's own error, which says more.
 	t := reflect.TypeOf(err)

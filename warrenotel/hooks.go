@@ -14,7 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
 )
 
 // telemetry is shared by all buses that were given the same option.
@@ -38,14 +38,14 @@ func newTelemetry(tracer trace.Tracer, meter metric.Meter, propagator propagatio
 }
 
 // hooksFor returns one bus's hooks. node returns nil unless the bus is on RabbitMQ.
-func (t *telemetry) hooksFor(node func() *seam.Node) warren.Hooks {
+func (t *telemetry) hooksFor(node func() *bridge.Node) warren.Hooks {
 	h := hooks{t, node}
 	return warren.Hooks{Publish: h.publish, Handle: h.handle}
 }
 
 type hooks struct {
 	*telemetry
-	node func() *seam.Node
+	node func() *bridge.Node
 }
 
 // extract returns ctx with the baggage and the span that are in a message's headers,
@@ -127,7 +127,7 @@ func (h hooks) handle(ctx context.Context, m warren.Message[any], next func(cont
 }
 
 // describe returns the attributes that have too many values for metrics.
-func describe(route warren.Route, p *warren.Properties, node *seam.Node) []attribute.KeyValue {
+func describe(route warren.Route, p *warren.Properties, node *bridge.Node) []attribute.KeyValue {
 	attributes := appendText(make([]attribute.KeyValue, 0, 5), exchangeKey, route.Exchange)
 	attributes = appendText(attributes, routingKeyKey, route.Key)
 	if node != nil {

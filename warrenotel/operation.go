@@ -10,7 +10,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
 )
 
 // operation is a send to, or a process from, one destination. It holds what their
@@ -30,7 +30,7 @@ func newOperation(spanName string, kind trace.SpanKind, attributes ...attribute.
 
 // on returns op for a RabbitMQ node, or op itself if there is none. The result is
 // not cached, since it costs little beside a trip over the network.
-func (op *operation) on(node *seam.Node) *operation {
+func (op *operation) on(node *bridge.Node) *operation {
 	if node == nil {
 		return op
 	}

@@ -14,7 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
 )
 
 // ScopeName is the instrumentation scope of the spans and metrics.
@@ -72,8 +72,8 @@ func Instrument(opts ...Option) warren.Option {
 		}
 		return nil
 	}
-	hooks := t.hooksFor(func() *seam.Node { return nil })
-	option, _ := seam.Root.Option(seam.Extension{Opened: opened}, warren.WithHooks(hooks)).(warren.Option)
+	hooks := t.hooksFor(func() *bridge.Node { return nil })
+	option, _ := bridge.Root.Option(bridge.Extension{Opened: opened}, warren.WithHooks(hooks)).(warren.Option)
 	return option
 }
 
