@@ -8,7 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // directReplyTo has RabbitMQ send replies straight to the publishing channel.
@@ -17,8 +17,8 @@ const directReplyTo = "amq.rabbitmq.reply-to"
 // errReplyLost is not an interruption: the request may have run, so it is not sent again.
 var errReplyLost = fmt.Errorf("%w: the connection to RabbitMQ ended before the reply came", warren.ErrLost)
 
-// Call implements [seam.Transport].
-func (c *client) Call(ctx context.Context, p *seam.Publishing) (seam.Message, error) {
+// Call implements [bridge.Transport].
+func (c *client) Call(ctx context.Context, p *message.Publishing) (message.Message, error) {
 	d := p.Envelope.Details
 	uniqueID := d.CorrelationID == ""
 	if uniqueID {
@@ -39,7 +39,7 @@ func (c *client) Call(ctx context.Context, p *seam.Publishing) (seam.Message, er
 		return s.withOwnChannel(ctx, s.callSlots, key, call)
 	})
 	if err != nil {
-		return seam.Message{}, err
+		return message.Message{}, err
 	}
 	var in incoming
 	in.read(&reply)

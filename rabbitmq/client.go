@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -12,13 +13,14 @@ import (
 	"time"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/errs"
 )
 
-// client is the [seam.Remote] behind a Bus. It replaces its session whenever
+// client is the [bridge.Remote] behind a Bus. It replaces its session whenever
 // that loses a connection.
 type client struct {
-	host     seam.Host
+	host     bridge.Host
 	log      *backgroundLog
 	nodes    []node
 	declared registry
@@ -40,7 +42,7 @@ type client struct {
 	lost      map[string]int // messages deleted with each subscriber's queue
 }
 
-func newClient(ctx context.Context, host seam.Host, nodes []node) (seam.Remote, error) {
+func newClient(ctx context.Context, host bridge.Host, nodes []node) (bridge.Remote, error) {
 	c := &client{
 		host: host, log: newBackgroundLog(host.Logger), nodes: nodes, id: rand.Int64() | 1,
 		replaced: make(chan struct{}), consumers: make(map[*consumer]struct{}), lost: make(map[string]int),
@@ -49,7 +51,7 @@ func newClient(ctx context.Context, host seam.Host, nodes []node) (seam.Remote, 
 	s, err := c.dialAny(ctx, 0)
 	if err != nil {
 		c.close()
-		return nil, errorf("connecting to RabbitMQ: %w", err)
+		return nil, errs.Errorf("connecting to RabbitMQ: %w", err)
 	}
 	c.current.Store(s)
 	c.tasks.Go(c.stayConnected)
@@ -81,7 +83,7 @@ func (c *client) stayConnected() {
 		if c.ctx.Err() != nil {
 			return
 		}
-		c.log.warn("warren: lost the connection to RabbitMQ", "node", s.node.address, "error", context.Cause(s.ctx))
+		c.log.node(slog.LevelWarn, "warren: lost the connection to RabbitMQ", "node", s.node.address, "error", context.Cause(s.ctx))
 		if time.Since(connected) > maxBackoff {
 			wait = backoff{}
 		}
@@ -89,7 +91,7 @@ func (c *client) stayConnected() {
 		if s == nil {
 			return
 		}
-		c.log.info("warren: reconnected to RabbitMQ", "node", s.node.address)
+		c.log.node(slog.LevelInfo, "warren: reconnected to RabbitMQ", "node", s.node.address)
 		c.mu.Lock()
 		c.current.Store(s)
 		close(c.replaced)
@@ -111,7 +113,7 @@ func (c *client) reconnect(first int, wait *backoff) *session {
 			first = s.nodeIndex + 1
 		}
 		if c.ctx.Err() == nil {
-			c.log.warn("warren: cannot reach RabbitMQ, and will try again", "nodes", fmt.Sprint(c.nodes), "error", err)
+			c.log.node(slog.LevelWarn, "warren: cannot reach RabbitMQ, and will try again", "nodes", fmt.Sprint(c.nodes), "error", err)
 		}
 	}
 	return nil
@@ -197,7 +199,7 @@ func (c *client) allConsumers() []*consumer {
 	return slices.Collect(maps.Keys(c.consumers))
 }
 
-// Close implements [seam.Transport].
+// Close implements [bridge.Transport].
 func (c *client) Close() (map[string]int, error) {
 	c.mu.Lock()
 	c.close()
@@ -208,6 +210,6 @@ func (c *client) Close() (map[string]int, error) {
 		consumer.finish(queueError(consumer.spec.Queue, warren.ErrClosed))
 	}
 	c.tasks.Wait()
-	c.log.close()
+	c.log.flush()
 	return c.lost, nil
 }

@@ -6,14 +6,16 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/message"
 )
 
-// consumer is a [seam.Consumer]: a buffer that workers take deliveries from. Its
+// consumer is a [bridge.Consumer]: a buffer that workers take deliveries from. Its
 // own goroutine, in receive.go, fills the buffer from the current channel.
 type consumer struct {
 	client *client
-	spec   seam.ConsumeSpec
+	spec   bridge.ConsumeSpec
 	// ephemeral is set if the queue goes with the consumer, so that a shutdown
 	// has to empty it.
 	ephemeral    bool
@@ -37,9 +39,9 @@ type consumer struct {
 	end       error
 }
 
-// Consume implements [seam.Transport].
-func (c *client) Consume(ctx context.Context, spec seam.ConsumeSpec) (seam.Consumer, error) {
-	k := c.newConsumer(spec)
+// Consume implements [bridge.Transport].
+func (c *client) Consume(ctx context.Context, want bridge.ConsumeSpec) (bridge.Consumer, error) {
+	k := c.newConsumer(want)
 	ch, err := k.attach(ctx, nil)
 	if err != nil {
 		return nil, err
@@ -64,26 +66,26 @@ func (c *client) Consume(ctx context.Context, spec seam.ConsumeSpec) (seam.Consu
 	return k, nil
 }
 
-func (c *client) newConsumer(spec seam.ConsumeSpec) *consumer {
-	q, _ := c.declared.queue(spec.Queue)
+func (c *client) newConsumer(want bridge.ConsumeSpec) *consumer {
+	q, _ := c.declared.queue(want.Queue)
 	k := &consumer{
-		client: c, spec: spec, ephemeral: spec.Private != nil || q.AutoDelete,
+		client: c, spec: want, ephemeral: want.Private != nil || q.AutoDelete,
 		changed: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{}),
-		busySince: make([]time.Time, spec.Workers),
+		busySince: make([]time.Time, want.Workers),
 		tuner: prefetchTuner{
-			workers: spec.Workers, floor: spec.Workers,
-			noLookAhead: q.MaxPriority > 0 || q.Rules.MessageTTL.Set || isBounded(q.Rules),
+			workers: want.Workers, floor: want.Workers,
+			noLookAhead: q.MaxPriority > 0 || q.Rules.MessageTTL.Set || q.Rules.Limited(),
 		},
 	}
 	k.arrival.L = &k.mu
-	if spec.Private != nil {
-		k.subscription = &subscription{binding: *spec.Private, lock: make(semaphore, 1)}
+	if want.Private != nil {
+		k.subscription = &subscription{binding: *want.Private, lock: make(semaphore, 1)}
 	}
 	return k
 }
 
-// Next implements [seam.Consumer].
-func (k *consumer) Next(worker int) (seam.Lease, error) {
+// Next implements [bridge.Consumer].
+func (k *consumer) Next(worker int) (message.Lease, error) {
 	for {
 		d, err := k.take(worker)
 		if err != nil {
@@ -164,10 +166,10 @@ func (k *consumer) finish(cause error) {
 	}
 }
 
-// Stop implements [seam.Consumer].
-func (k *consumer) Stop() { k.finish(seam.ErrStopped) }
+// Stop implements [bridge.Consumer].
+func (k *consumer) Stop() { k.finish(errs.ErrStopped) }
 
-// Close implements [seam.Consumer]. It returns once RabbitMQ has every
+// Close implements [bridge.Consumer]. It returns once RabbitMQ has every
 // settlement, and has taken back what was prefetched.
 func (k *consumer) Close() {
 	close(k.closing)

@@ -9,7 +9,8 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // pendingDeath is why a message is to be dead-lettered. It travels in a header
@@ -61,18 +62,18 @@ func (d *delivery) deadLetter(death pendingDeath, noRoute func() (settlement, er
 		return ack, nil
 	}
 	if death.tries == 0 {
-		d.session.client.log.warn("warren: a dead letter's target is missing or full, and it will be tried again",
-			"queue", d.queue, "exchange", q.Rules.DeadLetterExchange.Value, "key", q.Rules.DeadLetterKey.Value)
+		d.session.client.log.queue("warren: a dead letter's target is missing or full, and it will be tried again",
+			d.queue, "exchange", q.Rules.DeadLetterExchange.Value, "key", q.Rules.DeadLetterKey.Value)
 	}
 	wait := time.Second / 4 << min(max(death.tries, 0), 10)
 	death.tries++
 	return d.republish(d.session.ctx, d.message.Attempt, dueIn(wait), &death)
 }
 
-func (d *delivery) deadLetterEnvelope(r seam.Rules, death pendingDeath) *seam.Envelope {
+func (d *delivery) deadLetterEnvelope(r spec.Rules, death pendingDeath) *message.Envelope {
 	env := d.envelope.Fork()
 	details := env.Details
-	details.Deaths = withDeath(details.Deaths, seam.Death{
+	details.Deaths = withDeath(details.Deaths, message.Death{
 		Queue: d.queue, Exchange: env.Exchange, Key: env.Key, CC: details.CC, Expiration: details.Expiration,
 		Reason: death.reason, Error: death.failure, Count: 1, Time: time.Now(),
 	})
@@ -84,7 +85,7 @@ func (d *delivery) deadLetterEnvelope(r seam.Rules, death pendingDeath) *seam.En
 	return env
 }
 
-func (d *delivery) publishDeadLetter(env *seam.Envelope) error {
+func (d *delivery) publishDeadLetter(env *message.Envelope) error {
 	m, err := d.copyWith(env)
 	if err != nil {
 		return err
@@ -113,7 +114,7 @@ func (in *incoming) readDeaths(headers map[string]any, ownExchange string) bool 
 		in.details.Deaths = amqpmap.TakeDeaths(headers)
 		return false
 	}
-	since := slices.DeleteFunc(amqpmap.TakeDeaths(headers), func(d seam.Death) bool { return isDelayName(d.Queue) })
+	since := slices.DeleteFunc(amqpmap.TakeDeaths(headers), func(d message.Death) bool { return isDelayName(d.Queue) })
 	deaths := amqpmap.TakeDeaths(map[string]any{amqpmap.HeaderDeath: carried})
 	for _, d := range slices.Backward(since) {
 		if isDelayName(d.Exchange) {
@@ -127,9 +128,9 @@ func (in *incoming) readDeaths(headers map[string]any, ownExchange string) bool 
 
 // withDeath returns a history that starts with d. Earlier deaths in the same
 // queue and for the same reason are added to its count.
-func withDeath(history []seam.Death, d seam.Death) []seam.Death {
+func withDeath(history []message.Death, d message.Death) []message.Death {
 	d.First = len(history) == 0
-	deaths := []seam.Death{d}
+	deaths := []message.Death{d}
 	for _, earlier := range history {
 		if earlier.Queue == d.Queue && earlier.Reason == d.Reason {
 			deaths[0].Count += earlier.Count

@@ -12,7 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 // Delays are made of TTLs alone. Level n is a queue whose messages all wait
@@ -57,13 +57,13 @@ func (c delayChain) level(n int) string {
 }
 
 // addLevel adds the definitions of level n to t.
-func (c delayChain) addLevel(t *seam.Topology, n int) {
+func (c delayChain) addLevel(t *spec.Topology, n int) {
 	name, below := c.level(n), c.level(n-1)
-	t.Exchanges = append(t.Exchanges, seam.Exchange{Name: name, Kind: amqp.ExchangeHeaders, Alternate: below})
-	t.Queues = append(t.Queues, withSafeDefaults(seam.Queue{Name: name, Rules: seam.Rules{
-		MessageTTL: seam.Some(time.Duration(int64(1)<<n/2) * time.Millisecond), DeadLetterExchange: seam.Some(below),
+	t.Exchanges = append(t.Exchanges, spec.Exchange{Name: name, Kind: amqp.ExchangeHeaders, Alternate: below})
+	t.Queues = append(t.Queues, withSafeDefaults(spec.Queue{Name: name, Rules: spec.Rules{
+		MessageTTL: spec.Some(time.Duration(int64(1)<<n/2) * time.Millisecond), DeadLetterExchange: spec.Some(below),
 	}}))
-	t.Bindings = append(t.Bindings, seam.Binding{Exchange: name, Queue: name, Args: matchHeader(headerLevel+strconv.Itoa(n), true)})
+	t.Bindings = append(t.Bindings, spec.Binding{Exchange: name, Queue: name, Args: matchHeader(headerLevel+strconv.Itoa(n), true)})
 }
 
 func matchHeader(name string, value any) map[string]any {
@@ -71,11 +71,11 @@ func matchHeader(name string, value any) map[string]any {
 }
 
 // exitTopology defines what comes after level 0.
-func exitTopology() seam.Topology {
-	return seam.Topology{
-		Exchanges: []seam.Exchange{{Name: delayExit, Kind: amqp.ExchangeFanout}, {Name: delayRouter, Kind: amqp.ExchangeHeaders}},
-		Queues:    []seam.Queue{withSafeDefaults(seam.Queue{Name: delaySink, Rules: seam.Rules{MessageTTL: seam.Some(time.Duration(0))}})},
-		Bindings:  []seam.Binding{{Exchange: delayExit, ToExchange: delayRouter}, {Exchange: delayExit, Queue: delaySink}},
+func exitTopology() spec.Topology {
+	return spec.Topology{
+		Exchanges: []spec.Exchange{{Name: delayExit, Kind: amqp.ExchangeFanout}, {Name: delayRouter, Kind: amqp.ExchangeHeaders}},
+		Queues:    []spec.Queue{withSafeDefaults(spec.Queue{Name: delaySink, Rules: spec.Rules{MessageTTL: spec.Some(time.Duration(0))}})},
+		Bindings:  []spec.Binding{{Exchange: delayExit, ToExchange: delayRouter}, {Exchange: delayExit, Queue: delaySink}},
 	}
 }
 
@@ -207,7 +207,7 @@ func (d *delayQueues) declare(ctx context.Context, chain delayChain, n int) erro
 	return nil
 }
 
-func (d *delayQueues) undeclared(chain delayChain, n int) (t seam.Topology) {
+func (d *delayQueues) undeclared(chain delayChain, n int) (t spec.Topology) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.levels == nil {
@@ -250,7 +250,7 @@ func (d *delayQueues) bind(ctx context.Context, b *routerBinding, to target, que
 		return nil
 	}
 	began := serial.Add(1)
-	err := d.session.bind(ctx, seam.Binding{Exchange: delayRouter, Queue: to.queue, ToExchange: to.exchange, Args: matchHeader(routerHeader(to))})
+	err := d.session.bind(ctx, spec.Binding{Exchange: delayRouter, Queue: to.queue, ToExchange: to.exchange, Args: matchHeader(routerHeader(to))})
 	if err == nil {
 		b.serial, b.boundAt = began, time.Now()
 	}

@@ -10,7 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 const (
@@ -65,7 +65,7 @@ type source interface {
 	republished()
 }
 
-// delivery is a [seam.Lease]. RabbitMQ cannot change a message, so a retry, a
+// delivery is a [message.Lease]. RabbitMQ cannot change a message, so a retry, a
 // snooze or a death publishes a copy, and acks the original once that is confirmed.
 type delivery struct {
 	incoming
@@ -78,8 +78,8 @@ type delivery struct {
 	queueSince int64
 }
 
-// Message implements [seam.Lease].
-func (d *delivery) Message() *seam.Message { return &d.message }
+// Message implements [message.Lease].
+func (d *delivery) Message() *message.Message { return &d.message }
 
 // intercept settles a message that is not for a handler, and reports whether this was one.
 func (d *delivery) intercept() bool {
@@ -96,33 +96,33 @@ func (d *delivery) intercept() bool {
 		return false
 	}
 	if err := d.settleWith(decide); err != nil && d.session.alive() {
-		d.session.client.log.warn("warren: a message was not moved on, and will be delivered again", "queue", d.queue, "error", err)
+		d.session.client.log.queue("warren: a message was not moved on, and will be delivered again", d.queue, "error", err)
 	}
 	return true
 }
 
-// Settle implements [seam.Lease].
-func (d *delivery) Settle(o seam.Outcome) error {
+// Settle implements [message.Lease].
+func (d *delivery) Settle(o message.Outcome) error {
 	ctx := d.session.ctx
 	retry := func() (settlement, error) { return d.republish(ctx, d.message.Attempt+1, dueIn(o.Wait), nil) }
 	return d.settleWith(func() (settlement, error) {
 		switch o.Verb {
-		case seam.Ack:
+		case message.Ack:
 			return ack, nil
-		case seam.Release:
+		case message.Release:
 			if d.nearsDeliveryLimit() && d.renew(ctx) {
 				return ack, nil
 			}
 			return requeue, nil
-		case seam.Snooze:
+		case message.Snooze:
 			return d.republish(ctx, d.message.Attempt, dueIn(max(o.Wait, 1)), nil)
-		case seam.Reject:
+		case message.Reject:
 			return d.deadLetter(pendingDeath{reason: string(warren.Rejected), failure: o.Error}, drop)
-		case seam.GiveUp:
+		case message.GiveUp:
 			return d.deadLetter(pendingDeath{reason: o.Reason, failure: o.Error}, retry)
 		}
 		s, err := retry()
-		if o.Verb == seam.Requeue && errors.Is(err, errNacked) {
+		if o.Verb == message.Requeue && errors.Is(err, errNacked) {
 			return requeue, nil // a full queue has no room for a copy
 		}
 		return s, err
@@ -169,7 +169,7 @@ func (d *delivery) settleWith(decide func() (settlement, error)) error {
 }
 
 // copyWith returns the message with another envelope.
-func (d *delivery) copyWith(env *seam.Envelope) (*outgoing, error) {
+func (d *delivery) copyWith(env *message.Envelope) (*outgoing, error) {
 	body, _ := d.message.Body.([]byte)
 	m := newOutgoing(body, env, d.message.Priority)
 	if m.UserId != "" && m.UserId != d.session.node.user {

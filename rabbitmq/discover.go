@@ -12,24 +12,24 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 // queueInfo is how a queue was declared.
 type queueInfo struct {
-	seam.Queue
+	spec.Queue
 	partial bool // RabbitMQ did not tell all of it
 }
 
 // knownQueue returns a queue that this bus declared, or a subscriber's.
-func (c *client) knownQueue(name string) (seam.Queue, bool) {
+func (c *client) knownQueue(name string) (spec.Queue, bool) {
 	if q, declared := c.declared.queue(name); declared {
 		return q, true
 	}
-	if strings.HasPrefix(name, seam.PrivatePrefix) {
+	if strings.HasPrefix(name, spec.PrivatePrefix) {
 		return subscriptionQueue(name), true
 	}
-	return seam.Queue{}, false
+	return spec.Queue{}, false
 }
 
 const forever time.Duration = math.MaxInt64

@@ -19,7 +19,7 @@ type drainState struct {
 	round      int  // rises with each publish
 }
 
-// Drain implements [seam.Transport].
+// Drain implements [bridge.Transport].
 func (c *client) Drain() {
 	c.draining.Store(true)
 	for _, k := range c.allConsumers() {

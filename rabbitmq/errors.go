@@ -10,34 +10,25 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/spec"
 )
 
 var (
-	errClosed = errorf("%w", warren.ErrClosed)
+	errClosed = errs.Closed()
 	// errInterrupted says that a channel went before it answered, so the call may be repeated.
 	errInterrupted      = errors.New("the connection to RabbitMQ was lost")
 	errReturned         = errors.New("RabbitMQ found no queue for it")
 	errNacked           = fmt.Errorf("%w, or failing: RabbitMQ refused the message", warren.ErrFull)
 	errNoChannel        = errors.New("RabbitMQ's channel_max is used up, and each consumer takes a channel; use fewer with more Concurrency, or another bus")
-	errInternalExchange = fmt.Errorf("%w publish: %w", warren.ErrInvalid, seam.ErrInternal)
+	errInternalExchange = fmt.Errorf("%w publish: %w", warren.ErrInvalid, errs.ErrInternal)
 )
 
-func errorf(format string, args ...any) error {
-	return fmt.Errorf("warren: "+format, args...)
-}
+// These name what an error is about, and translate it if it is an exception.
 
-func queueError(name string, cause error) error {
-	return errorf("queue %q: %w", name, translate(cause))
-}
-
-func exchangeError(name string, cause error) error {
-	return errorf("exchange %q: %w", name, translate(cause))
-}
-
-func bindingError(b seam.Binding, cause error) error {
-	return errorf("binding from %q to %q with key %.64q: %w", b.Exchange, b.Queue+b.ToExchange, b.Key, translate(cause))
-}
+func queueError(name string, cause error) error      { return errs.Queue(name, translate(cause)) }
+func exchangeError(name string, cause error) error   { return errs.Exchange(name, translate(cause)) }
+func bindingError(b spec.Binding, cause error) error { return b.Wrap(translate(cause)) }
 
 func unsupported(format string, args ...any) error {
 	return fmt.Errorf("%w on RabbitMQ: %s", errors.ErrUnsupported, fmt.Sprintf(format, args...))
@@ -163,5 +154,5 @@ func conflictError(reason string) error {
 // canExist is false for a name that AMQP cannot carry, or takes to mean another:
 // RabbitMQ reads "" as the channel's last queue, and strips line breaks.
 func canExist(name string) bool {
-	return name != "" && len(name) <= seam.MaxName && !strings.ContainsAny(name, "\r\n")
+	return name != "" && len(name) <= spec.MaxName && !strings.ContainsAny(name, "\r\n")
 }

@@ -9,11 +9,11 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
-// Get implements [seam.Transport].
-func (c *client) Get(ctx context.Context, queue string) (seam.Lease, error) {
+// Get implements [bridge.Transport].
+func (c *client) Get(ctx context.Context, queue string) (message.Lease, error) {
 	var d *delivery
 	err := c.withQueue(ctx, queue, func(s *session) error {
 		for {

@@ -4,111 +4,64 @@ import (
 	"context"
 	"log/slog"
 	"sync"
-	"time"
-)
 
-const (
-	linesInFull   = 3 // of one kind, before they are only counted
-	countInterval = time.Minute
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/logs"
 )
 
 // backgroundLog calls the user's logger in order, from a goroutine that nothing
-// waits for. A logger may therefore block, publish, or close the bus.
-//
-// Every line has a subject, such as a queue. Lines that repeat a message about
-// one subject are counted, and the last is logged each minute with that count.
+// waits for. A logger may therefore block, publish, or close the bus. Repeats are
+// counted, which also bounds what waits for a slow logger.
 type backgroundLog struct {
-	logger func() *slog.Logger
+	logger  func() *slog.Logger
+	repeats logs.Log
 
 	mu      sync.Mutex
 	pending []slog.Record
 	writing bool // a goroutine is emptying pending
-	recent  map[lineKind]*repeats
-}
-
-type lineKind struct{ message, subject string }
-
-type repeats struct {
-	logged, skipped int
-	last            slog.Record
-	timer           *time.Timer
 }
 
 func newBackgroundLog(logger func() *slog.Logger) *backgroundLog {
-	return &backgroundLog{logger: logger, recent: make(map[lineKind]*repeats)}
+	l := &backgroundLog{logger: logger}
+	l.repeats.To, l.repeats.Clock = slog.New(l), new(clock.Clock)
+	l.repeats.Clock.Start()
+	return l
 }
 
-func (l *backgroundLog) info(message, key, subject string, args ...any) {
-	l.add(slog.LevelInfo, message, key, subject, args...)
+// node logs what concerns the connection.
+func (l *backgroundLog) node(level slog.Level, text string, attributes ...any) {
+	l.repeats.Repeated(context.Background(), level, text, logs.Source{}, attributes...)
 }
 
-func (l *backgroundLog) warn(message, key, subject string, args ...any) {
-	l.add(slog.LevelWarn, message, key, subject, args...)
+// queue warns of what concerns one queue.
+func (l *backgroundLog) queue(text, queue string, attributes ...any) {
+	l.repeats.Repeated(context.Background(), slog.LevelWarn, text, logs.Source{Queue: queue}, attributes...)
 }
 
-func (l *backgroundLog) add(level slog.Level, message, key, subject string, args ...any) {
-	record := slog.NewRecord(time.Now(), level, message, 0)
-	record.Add(key, subject)
-	record.Add(args...)
+// flush logs the last counts, and does not wait for the logger.
+func (l *backgroundLog) flush() { l.repeats.Flush() }
 
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.recent == nil {
-		return // closed
-	}
-	kind := lineKind{message, subject}
-	r := l.recent[kind]
-	if r == nil {
-		r = &repeats{timer: time.AfterFunc(countInterval, func() { l.endInterval(kind) })}
-		l.recent[kind] = r
-	}
-	if r.logged < linesInFull {
-		r.logged++
-		l.enqueue(record)
-		return
-	}
-	r.skipped++
-	r.last = record
-}
+// It is a slog.Handler only for repeats, which adds no attributes or groups to it.
 
-// endInterval logs the count for kind, or forgets a kind that has gone quiet.
-func (l *backgroundLog) endInterval(kind lineKind) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	r := l.recent[kind]
-	if r == nil || r.skipped == 0 {
-		delete(l.recent, kind)
-		return
-	}
-	l.enqueueCount(r)
-	r.timer.Reset(countInterval)
-}
+func (l *backgroundLog) Enabled(context.Context, slog.Level) bool { return true }
+func (l *backgroundLog) WithAttrs([]slog.Attr) slog.Handler       { return l }
+func (l *backgroundLog) WithGroup(string) slog.Handler            { return l }
 
-// close logs the last counts, and does not wait for the logger.
-func (l *backgroundLog) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, r := range l.recent {
-		r.timer.Stop()
-		if r.skipped > 0 {
-			l.enqueueCount(r)
+func (l *backgroundLog) Handle(_ context.Context, r slog.Record) error {
+	record := slog.NewRecord(r.Time, r.Level, r.Message, r.PC)
+	for attr := range r.Attrs {
+		if !attr.Equal(slog.String("queue", "")) { // a line about the node has none
+			record.AddAttrs(attr)
 		}
 	}
-	l.recent = nil
-}
-
-func (l *backgroundLog) enqueueCount(r *repeats) {
-	r.last.Add("count", r.skipped)
-	l.enqueue(r.last)
-	r.skipped = 0
-}
-
-func (l *backgroundLog) enqueue(record slog.Record) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.pending = append(l.pending, record)
 	if !l.writing {
 		l.writing = true
 		go l.write()
 	}
+	return nil
 }
 
 func (l *backgroundLog) write() {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // Headers that carry what RabbitMQ does not keep for a message. Handlers never
@@ -61,7 +61,7 @@ type outgoing struct {
 	queueSince    int64  // as in a delivery, for to.queue
 }
 
-func newOutgoing(body []byte, env *seam.Envelope, priority uint8) *outgoing {
+func newOutgoing(body []byte, env *message.Envelope, priority uint8) *outgoing {
 	d := env.Read()
 	m := &outgoing{exchange: env.Exchange, key: env.Key, to: target{exchange: env.Exchange}, Publishing: amqp.Publishing{
 		Body: body, Headers: toWire(amqpmap.Headers(env)), Priority: priority, DeliveryMode: amqp.Persistent,
@@ -118,9 +118,9 @@ func (m *outgoing) checkSize(limit int) error {
 
 // incoming is a message as a handler sees it, and what the bus's headers said.
 type incoming struct {
-	message  seam.Message
-	envelope seam.Envelope
-	details  seam.Details
+	message  message.Message
+	envelope message.Envelope
+	details  message.Details
 
 	expires time.Time // the end of its TTL, which a copy keeps; zero: never
 	// deadline is when it must no longer be handed out. If RabbitMQ kept its TTL,
@@ -135,13 +135,13 @@ type incoming struct {
 
 // read keeps d's body and headers.
 func (in *incoming) read(d *amqp.Delivery) {
-	in.details = seam.Details{
+	in.details = message.Details{
 		CorrelationID: d.CorrelationId, ReplyTo: d.ReplyTo, Type: d.Type, AppID: d.AppId, UserID: d.UserId,
 		ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, Timestamp: d.Timestamp,
 		Expiration: d.Expiration, Transient: d.DeliveryMode != amqp.Persistent,
 	}
-	in.envelope = seam.Envelope{Exchange: d.Exchange, Key: d.RoutingKey, ID: d.MessageId, Details: &in.details}
-	in.message = seam.Message{Body: d.Body, Envelope: &in.envelope, Attempt: 1, Priority: d.Priority, Redelivered: d.Redelivered}
+	in.envelope = message.Envelope{Exchange: d.Exchange, Key: d.RoutingKey, ID: d.MessageId, Details: &in.details}
+	in.message = message.Message{Body: d.Body, Envelope: &in.envelope, Attempt: 1, Priority: d.Priority, Redelivered: d.Redelivered}
 	if d.Expiration != "" {
 		if ttl, err := strconv.ParseInt(d.Expiration, 10, 64); err == nil && ttl > 0 {
 			in.deadline = time.Now().Add(time.Duration(ttl) * time.Millisecond)

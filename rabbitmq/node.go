@@ -14,6 +14,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/errs"
 )
 
 const defaultDialTimeout = 10 * time.Second
@@ -30,7 +31,7 @@ func (n node) String() string { return n.address }
 
 func parseNodes(urls []string) ([]node, error) {
 	if len(urls) == 0 {
-		return nil, errorf("%w Config.URLs: it is empty; give one such as amqp://localhost:5672/", warren.ErrInvalid)
+		return nil, errs.Errorf("%w Config.URLs: it is empty; give one such as amqp://localhost:5672/", warren.ErrInvalid)
 	}
 	nodes := make([]node, len(urls))
 	for i, url := range urls {
@@ -38,7 +39,7 @@ func parseNodes(urls []string) ([]node, error) {
 		// The parser's own errors quote the URL, or a piece of its password.
 		uri, err := amqp.ParseURI(url)
 		if err != nil || !hasWholeAuthority(url) {
-			return nil, errorf("%w Config.URLs[%d]: it is not of the form amqp[s]://user:password@host:port/vhost; percent-encode any space or @ : / ? # %% within a part", warren.ErrInvalid, i)
+			return nil, errs.Errorf("%w Config.URLs[%d]: it is not of the form amqp[s]://user:password@host:port/vhost; percent-encode any space or @ : / ? # %% within a part", warren.ErrInvalid, i)
 		}
 		nodes[i] = node{
 			url: url, address: net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)), user: uri.Username,

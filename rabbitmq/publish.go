@@ -10,20 +10,20 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // maxTTL is the longest that RabbitMQ takes, and the longest delay: ten years.
 const maxTTL = amqpmap.MaxMilliseconds * time.Millisecond
 
-// Publish implements [seam.Transport].
-func (c *client) Publish(ctx context.Context, p *seam.Publishing) error {
+// Publish implements [bridge.Transport].
+func (c *client) Publish(ctx context.Context, p *message.Publishing) error {
 	return c.publish(ctx, p, func(s *session, m *outgoing) error { return s.send(ctx, m) })
 }
 
 // publish checks and encodes p, and has send deliver it. What a lost connection
 // leaves unconfirmed is sent again.
-func (c *client) publish(ctx context.Context, p *seam.Publishing, send func(*session, *outgoing) error) error {
+func (c *client) publish(ctx context.Context, p *message.Publishing, send func(*session, *outgoing) error) error {
 	e := encoded{Terms: p.Terms, due: dueTime(p.Terms), env: p.Envelope}
 	if err := c.checkPublish(&e); err != nil {
 		return publishError(p.Envelope, err)
@@ -43,15 +43,15 @@ func (c *client) publish(ctx context.Context, p *seam.Publishing, send func(*ses
 
 // encoded is a publish whose body is bytes.
 type encoded struct {
-	seam.Terms
+	message.Terms
 	body []byte
-	env  *seam.Envelope
+	env  *message.Envelope
 	due  time.Time // zero unless it is delayed
 }
 
 // dueTime is zero for a message that is due now. An At follows the wall clock
 // until it is sent, and a Delay follows elapsed time.
-func dueTime(t seam.Terms) time.Time {
+func dueTime(t message.Terms) time.Time {
 	now := time.Now()
 	due := now.Add(t.Delay)
 	if t.At.Set {
@@ -92,7 +92,7 @@ func (e *encoded) dispatch(ctx context.Context, s *session, send func(*outgoing)
 		return err
 	}
 	if e.due.IsZero() {
-		toQueue := m.to.queue != "" && !strings.HasPrefix(m.key, seam.ReplyPrefix)
+		toQueue := m.to.queue != "" && !strings.HasPrefix(m.key, message.ReplyPrefix)
 		m.mandatory = e.Mandatory || toQueue
 		if e.TTL.Set {
 			m.Expiration = strconv.FormatInt(amqpmap.Milliseconds(e.TTL.Value), 10)
@@ -108,7 +108,7 @@ func (e *encoded) dispatch(ctx context.Context, s *session, send func(*outgoing)
 	return s.delays.send(ctx, m, e.due, send)
 }
 
-func publishError(env *seam.Envelope, err error) error {
+func publishError(env *message.Envelope, err error) error {
 	switch {
 	case err == nil, err == errClosed, err == context.Canceled, err == context.DeadlineExceeded:
 		return err

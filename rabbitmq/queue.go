@@ -9,9 +9,9 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/spec"
 )
 
 func checkName(name string) error {
@@ -19,39 +19,37 @@ func checkName(name string) error {
 	case !canExist(name):
 		return unsupported("a name with a line break")
 	case isDelayName(name):
-		return fmt.Errorf("%w Name: those that start with %q are reserved", warren.ErrInvalid, delayPrefix)
+		return errs.Invalid("Name", "those that start with %q are reserved", delayPrefix)
 	}
 	return nil
 }
 
-func checkQueue(q seam.Queue) error {
+func checkQueue(q spec.Queue) error {
 	r := q.Effective()
 	switch {
 	case q.NewestFirst:
 		return unsupported("NewestFirst")
-	case r.Overflow == seam.Block:
+	case r.Overflow == spec.Block:
 		return unsupported("Overflow: Block; with Refuse, Publish returns ErrFull")
 	case max(r.MessageTTL.Value, r.Expires.Value) > maxTTL:
 		return unsupported("a MessageTTL or Expires of more than ten years")
 	case q.LikeRabbitMQ:
 	case r.Expires.Set && r.DeadLetterExchange.Set:
 		return unsupported("dead-lettering what is in a queue when it Expires; set LikeRabbitMQ to have that dropped")
-	case q.MaxPriority > 0 && isBounded(r) && r.Overflow == seam.Evict:
+	case q.MaxPriority > 0 && r.Limited() && r.Overflow == spec.Evict:
 		return unsupported("evicting the lowest priority; set Overflow to Refuse, or LikeRabbitMQ to evict the highest")
 	}
 	return checkName(q.Name)
 }
 
-func isBounded(r seam.Rules) bool { return r.MaxLength.Set || r.MaxBytes.Set }
-
-func refusesWhenFull(q seam.Queue) bool {
-	return isBounded(q.Rules) && (q.Rules.Overflow == seam.Refuse || q.Rules.Overflow == seam.RefuseAndDeadLetter)
+func refusesWhenFull(q spec.Queue) bool {
+	return q.Rules.Limited() && (q.Rules.Overflow == spec.Refuse || q.Rules.Overflow == spec.RefuseAndDeadLetter)
 }
 
 // withSafeDefaults makes q a quorum queue if it can be one, and overrides those
 // of RabbitMQ's defaults that drop messages. The delivery limit depends on the
 // node, and is left to declareQueue.
-func withSafeDefaults(q seam.Queue) seam.Queue {
+func withSafeDefaults(q spec.Queue) spec.Queue {
 	q.Quorum = q.MaxPriority == 0 && !q.AutoDelete && !q.Transient
 	// The type is always named, since a virtual host can have either as its default.
 	q.Args = map[string]any{argQueueType: amqpmap.QueueType(q)}
@@ -59,12 +57,12 @@ func withSafeDefaults(q seam.Queue) seam.Queue {
 	switch {
 	case q.LikeRabbitMQ:
 		return q
-	case isBounded(*r):
+	case r.Limited():
 		r.Overflow = q.Effective().Overflow
 	case r.DeadLetterExchange.Set && q.Quorum:
-		r.Overflow = seam.Refuse // it is never full, but the strategy needs this
+		r.Overflow = spec.Refuse // it is never full, but the strategy needs this
 	}
-	if q.Quorum && r.DeadLetterExchange.Set && r.Overflow == seam.Refuse {
+	if q.Quorum && r.DeadLetterExchange.Set && r.Overflow == spec.Refuse {
 		q.Args["x-dead-letter-strategy"] = "at-least-once"
 	}
 	return q
@@ -76,7 +74,7 @@ const (
 )
 
 // declareQueue declares q, which withSafeDefaults made, in the form that suits the node.
-func (s *session) declareQueue(ctx context.Context, q seam.Queue) error {
+func (s *session) declareQueue(ctx context.Context, q spec.Queue) error {
 	if q.Transient {
 		allowed, err := s.allowsTransientQueues(ctx)
 		if err != nil {
@@ -84,7 +82,7 @@ func (s *session) declareQueue(ctx context.Context, q seam.Queue) error {
 		}
 		q.Transient = allowed
 	}
-	declare := func(q seam.Queue) error {
+	declare := func(q spec.Queue) error {
 		return s.withChannel(ctx, func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclare(q.Name, !q.Transient, q.AutoDelete, false, false, toWire(amqpmap.QueueArgs(q)))
 			return err
@@ -95,7 +93,7 @@ func (s *session) declareQueue(ctx context.Context, q seam.Queue) error {
 	}
 	var firstConflict error
 	for _, limit := range s.version.harmlessDeliveryLimits(q.Name) {
-		q.Rules.DeliveryLimit = seam.Some(limit)
+		q.Rules.DeliveryLimit = spec.Some(limit)
 		err := declare(q)
 		if conflictingArgument(err) != argDeliveryLimit {
 			return err

@@ -12,7 +12,7 @@ import (
 	"context"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
 )
 
 // Bus reconnects by itself, and until then its calls wait for as long as their
@@ -37,7 +37,7 @@ func Dial(ctx context.Context, c Config) (*Bus, error) {
 	if err != nil {
 		return nil, err
 	}
-	bus, err := seam.Root.Connect(c.Options, func(host seam.Host) (seam.Remote, error) {
+	bus, err := bridge.Root.Connect(c.Options, func(host bridge.Host) (bridge.Remote, error) {
 		return newClient(ctx, host, nodes)
 	})
 	if err != nil {

@@ -84,14 +84,14 @@ func (k *consumer) resume(previous *session) (*consumerChannel, error) {
 		switch {
 		case err == nil:
 			if ch.session == previous {
-				log.warn("warren: RabbitMQ ended a consumer, which has resumed", "queue", queue)
+				log.queue("warren: RabbitMQ ended a consumer, which has resumed", queue)
 			}
 			return ch, nil
 		case errors.Is(err, warren.ErrNotFound):
 			k.client.declared.removeQueue(queue)
 			return nil, err
 		case k.ctx.Err() == nil:
-			log.warn("warren: a consumer cannot resume, and will try again", "queue", queue, "error", err)
+			log.queue("warren: a consumer cannot resume, and will try again", queue, "error", err)
 		}
 	}
 	return nil, queueError(queue, warren.ErrClosed)

@@ -11,7 +11,7 @@ import (
 	"github.com/warren/warren"
 )
 
-// Redrive implements [seam.Remote]. AMQP cannot pick messages out of a queue, so
+// Redrive implements [bridge.Remote]. AMQP cannot pick messages out of a queue, so
 // it reads them all.
 func (c *client) Redrive(ctx context.Context, queue string, ids ...string) (int, error) {
 	r := redrive{queue: queue, wanted: make(map[string]bool, len(ids))}

@@ -7,15 +7,15 @@ import (
 	"sync"
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 // registry is what a bus has declared and not deleted.
 type registry struct {
 	mu         sync.Mutex
-	exchanges  map[string]seam.Exchange
-	queues     map[string]seam.Queue // as withSafeDefaults made them
-	bindings   map[string]seam.Binding
+	exchanges  map[string]spec.Exchange
+	queues     map[string]spec.Queue // as withSafeDefaults made them
+	bindings   map[string]spec.Binding
 	from, into bindingIndex
 	refusing   map[target]bool // worked out on demand, after each change
 }
@@ -38,16 +38,16 @@ func (e bindingIndex) remove(at target, id string) {
 }
 
 // bindingID tells arguments apart as RabbitMQ does, to which 1 is not "1".
-func bindingID(b seam.Binding) string {
+func bindingID(b spec.Binding) string {
 	return fmt.Sprintf("%q %q %q %q %#v", b.Exchange, b.Key, b.Queue, b.ToExchange, amqpmap.Table(b.Args))
 }
 
-func (r *registry) add(t seam.Topology) {
+func (r *registry) add(t spec.Topology) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.refusing = nil
 	if r.queues == nil {
-		r.exchanges, r.queues, r.bindings = map[string]seam.Exchange{}, map[string]seam.Queue{}, map[string]seam.Binding{}
+		r.exchanges, r.queues, r.bindings = map[string]spec.Exchange{}, map[string]spec.Queue{}, map[string]spec.Binding{}
 		r.from, r.into = bindingIndex{}, bindingIndex{}
 	}
 	for _, x := range t.Exchanges {
@@ -64,7 +64,7 @@ func (r *registry) add(t seam.Topology) {
 	}
 }
 
-func (r *registry) remove(t seam.Topology) {
+func (r *registry) remove(t spec.Topology) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.refusing = nil
@@ -106,20 +106,20 @@ func (r *registry) unbind(id string) {
 }
 
 func (r *registry) removeQueue(name string) {
-	r.remove(seam.Topology{Queues: []seam.Queue{{Name: name}}})
+	r.remove(spec.Topology{Queues: []spec.Queue{{Name: name}}})
 }
 
-func (r *registry) all() seam.Topology {
+func (r *registry) all() spec.Topology {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return seam.Topology{
+	return spec.Topology{
 		Exchanges: slices.Collect(maps.Values(r.exchanges)),
 		Queues:    slices.Collect(maps.Values(r.queues)),
 		Bindings:  slices.Collect(maps.Values(r.bindings)),
 	}
 }
 
-func (r *registry) queue(name string) (seam.Queue, bool) {
+func (r *registry) queue(name string) (spec.Queue, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	q, declared := r.queues[name]

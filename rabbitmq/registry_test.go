@@ -5,12 +5,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 func TestBindingsDifferByTheTypesOfTheirArguments(t *testing.T) {
-	on := func(value any) seam.Topology {
-		return seam.Topology{Bindings: []seam.Binding{{Exchange: "x", Queue: "q", Args: map[string]any{"v": value}}}}
+	on := func(value any) spec.Topology {
+		return spec.Topology{Bindings: []spec.Binding{{Exchange: "x", Queue: "q", Args: map[string]any{"v": value}}}}
 	}
 	var r registry
 	r.add(on(1))
@@ -22,10 +22,10 @@ func TestBindingsDifferByTheTypesOfTheirArguments(t *testing.T) {
 
 func TestAutoDeleteExchangesAreForgottenInAChain(t *testing.T) {
 	var r registry
-	r.add(seam.Topology{
-		Exchanges: []seam.Exchange{{Name: "kept"}, {Name: "outer", AutoDelete: true}, {Name: "inner", AutoDelete: true}},
-		Queues:    []seam.Queue{{Name: "a"}, {Name: "b"}},
-		Bindings: []seam.Binding{
+	r.add(spec.Topology{
+		Exchanges: []spec.Exchange{{Name: "kept"}, {Name: "outer", AutoDelete: true}, {Name: "inner", AutoDelete: true}},
+		Queues:    []spec.Queue{{Name: "a"}, {Name: "b"}},
+		Bindings: []spec.Binding{
 			{Exchange: "kept", ToExchange: "outer"}, {Exchange: "outer", ToExchange: "inner"},
 			{Exchange: "inner", Queue: "a"}, {Exchange: "inner", Queue: "b"},
 		},
@@ -33,7 +33,7 @@ func TestAutoDeleteExchangesAreForgottenInAChain(t *testing.T) {
 	r.removeQueue("a")
 	assert.Len(t, r.all().Exchanges, 3)
 	r.removeQueue("b")
-	assert.Equal(t, seam.Topology{Exchanges: []seam.Exchange{{Name: "kept"}}}, r.all())
+	assert.Equal(t, spec.Topology{Exchanges: []spec.Exchange{{Name: "kept"}}}, r.all())
 	assert.Empty(t, r.from)
 	assert.Empty(t, r.into)
 }

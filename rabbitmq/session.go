@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -118,11 +119,11 @@ func (s *session) setBlocked(b amqp.Blocking) {
 	if b.Active {
 		unblocked := make(chan struct{})
 		if s.blocked.CompareAndSwap(nil, &unblocked) {
-			s.client.log.warn("warren: RabbitMQ is blocking publishes", "node", s.node.address, "reason", b.Reason)
+			s.client.log.node(slog.LevelWarn, "warren: RabbitMQ is blocking publishes", "node", s.node.address, "reason", b.Reason)
 		}
 	} else if unblocked := s.blocked.Swap(nil); unblocked != nil {
 		close(*unblocked)
-		s.client.log.info("warren: RabbitMQ takes publishes again", "node", s.node.address)
+		s.client.log.node(slog.LevelInfo, "warren: RabbitMQ takes publishes again", "node", s.node.address)
 	}
 }
 

@@ -4,7 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/spec"
 )
 
 // subscriptionExpiry is how long a Subscribe queue waits for a consumer that has
@@ -13,14 +14,14 @@ const subscriptionExpiry = time.Minute
 
 // subscription is the queue and the binding of a consumer that Subscribe started.
 type subscription struct {
-	binding seam.Binding
+	binding spec.Binding
 
 	lock    semaphore
 	unbound bool // by a shutdown
 }
 
-func subscriptionQueue(name string) seam.Queue {
-	return withSafeDefaults(seam.Queue{Name: name, Rules: seam.Rules{Expires: seam.Some(subscriptionExpiry)}})
+func subscriptionQueue(name string) spec.Queue {
+	return withSafeDefaults(spec.Queue{Name: name, Rules: spec.Rules{Expires: spec.Some(subscriptionExpiry)}})
 }
 
 // declare creates the queue and binds it. previous is the session that last did, if any.
@@ -33,14 +34,14 @@ func (u *subscription) declare(ctx context.Context, s, previous *session) error 
 		return exchangeError(b.Exchange, err)
 	}
 	if previous != nil && isMissing(s.find(ctx, target{queue: b.Queue})) {
-		s.client.log.warn("warren: a subscriber's queue went while it was disconnected, so it has missed events",
-			"queue", b.Queue, "exchange", b.Exchange, "pattern", b.Key)
+		s.client.log.queue("warren: a subscriber's queue went while it was disconnected, so it has missed events",
+			b.Queue, "exchange", b.Exchange, "pattern", b.Key)
 	}
 	if err := u.lock.acquire(ctx); err != nil {
 		return err
 	}
 	defer u.lock.release()
-	err := s.declare(ctx, seam.Topology{Queues: []seam.Queue{subscriptionQueue(b.Queue)}, Bindings: []seam.Binding{b}})
+	err := s.declare(ctx, spec.Topology{Queues: []spec.Queue{subscriptionQueue(b.Queue)}, Bindings: []spec.Binding{b}})
 	if err == nil {
 		u.unbound = false
 	}
@@ -86,7 +87,7 @@ func (k *consumer) deleteSubscription(ch *consumerChannel) {
 	lost := max(ready, int(k.copies.Load())) + len(ch.unacked.tags)
 
 	k.mu.Lock()
-	stopped := k.end == seam.ErrStopped && !k.drain.started
+	stopped := k.end == errs.ErrStopped && !k.drain.started
 	k.mu.Unlock()
 	if lost > 0 && !stopped {
 		c.mu.Lock()

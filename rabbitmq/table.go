@@ -10,7 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // toWire gives amqp091's types, in place, to a table that amqpmap made.
@@ -23,7 +23,7 @@ func toWire(table map[string]any) amqp.Table {
 
 func valueToWire(value any) any {
 	switch v := value.(type) {
-	case seam.Decimal:
+	case message.Decimal:
 		return amqp.Decimal(v)
 	case map[string]any:
 		return toWire(v)
@@ -46,7 +46,7 @@ func fromWire(table amqp.Table) map[string]any {
 func valueFromWire(value any) any {
 	switch v := value.(type) {
 	case amqp.Decimal:
-		return seam.Decimal(v)
+		return message.Decimal(v)
 	case amqp.Table:
 		return fromWire(v)
 	case []any:

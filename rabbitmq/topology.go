@@ -11,7 +11,8 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/spec"
 )
 
 // target is one queue, or one exchange.
@@ -24,10 +25,10 @@ func (t target) String() string {
 	return fmt.Sprintf("exchange %q", t.exchange)
 }
 
-// Declare implements [seam.Transport]. AMQP has no transaction for this, so it
+// Declare implements [bridge.Transport]. AMQP has no transaction for this, so it
 // looks for every reason to fail before it creates anything.
-func (c *client) Declare(ctx context.Context, t seam.Topology) error {
-	if err := checkTopology(ctx, t); err != nil {
+func (c *client) Declare(ctx context.Context, t spec.Topology) error {
+	if err := checkTopology(t); err != nil {
 		return err
 	}
 	t.Queues = slices.Clone(t.Queues)
@@ -47,7 +48,7 @@ func (c *client) Declare(ctx context.Context, t seam.Topology) error {
 }
 
 // checkTopology finds the faults that t has on any node.
-func checkTopology(ctx context.Context, t seam.Topology) error {
+func checkTopology(t spec.Topology) error {
 	for _, x := range t.Exchanges {
 		if err := checkName(x.Name); err != nil {
 			return exchangeError(x.Name, err)
@@ -63,24 +64,11 @@ func checkTopology(ctx context.Context, t seam.Topology) error {
 			return bindingError(b, err)
 		}
 	}
-	// A broker knows which definitions contradict each other, and which bindings
-	// are malformed. It is given stand-ins for what t only refers to.
-	scratch := warren.New(warren.WithLogger(slog.New(slog.DiscardHandler)))
-	defer scratch.Close()
-	engine := seam.Root.Engine(scratch)
-	t.Queues, t.Exchanges = slices.Clip(t.Queues), slices.Clip(t.Exchanges)
-	for _, end := range undeclaredEnds(t) {
-		if end.queue != "" {
-			t.Queues = append(t.Queues, seam.Queue{Name: end.queue})
-		} else if _, builtIn := engine.Exchange(end.exchange); !builtIn {
-			t.Exchanges = append(t.Exchanges, seam.Exchange{Name: end.exchange, Kind: amqp.ExchangeDirect})
-		}
-	}
-	return engine.Declare(ctx, t)
+	return t.Check(nil)
 }
 
 // undeclaredEnds lists what t's bindings name and t does not declare.
-func undeclaredEnds(t seam.Topology) (ends []target) {
+func undeclaredEnds(t spec.Topology) (ends []target) {
 	seen := make(map[target]bool)
 	for _, x := range t.Exchanges {
 		seen[target{exchange: x.Name}] = true
@@ -100,8 +88,8 @@ func undeclaredEnds(t seam.Topology) (ends []target) {
 
 // missingPart returns the part of t that is yet to be created, or else the conflict
 // or the binding to nothing that stands in its way.
-func (s *session) missingPart(ctx context.Context, t seam.Topology) (absent seam.Topology, _ error) {
-	var present seam.Topology
+func (s *session) missingPart(ctx context.Context, t spec.Topology) (absent spec.Topology, _ error) {
+	var present spec.Topology
 	for _, x := range t.Exchanges {
 		switch err := s.find(ctx, target{exchange: x.Name}); {
 		case err == nil:
@@ -127,7 +115,7 @@ func (s *session) missingPart(ctx context.Context, t seam.Topology) (absent seam
 	}
 	for _, end := range undeclaredEnds(t) {
 		if err := s.find(ctx, end); err != nil {
-			return absent, errorf("a binding names %v: %w", end, translate(err))
+			return absent, errs.Errorf("a binding names %v: %w", end, translate(err))
 		}
 	}
 	absent.Bindings = t.Bindings
@@ -135,7 +123,7 @@ func (s *session) missingPart(ctx context.Context, t seam.Topology) (absent seam
 }
 
 // declareEach declares each part of t, and yields the failures.
-func (s *session) declareEach(ctx context.Context, t seam.Topology) iter.Seq[error] {
+func (s *session) declareEach(ctx context.Context, t spec.Topology) iter.Seq[error] {
 	return func(yield func(error) bool) {
 		for _, x := range t.Exchanges {
 			if err := s.declareExchange(ctx, x); err != nil && !yield(exchangeError(x.Name, err)) {
@@ -156,7 +144,7 @@ func (s *session) declareEach(ctx context.Context, t seam.Topology) iter.Seq[err
 }
 
 // declare declares t, up to the first failure.
-func (s *session) declare(ctx context.Context, t seam.Topology) error {
+func (s *session) declare(ctx context.Context, t spec.Topology) error {
 	for err := range s.declareEach(ctx, t) {
 		return err
 	}
@@ -165,23 +153,23 @@ func (s *session) declare(ctx context.Context, t seam.Topology) error {
 
 // redeclare brings back what a node has lost. One definition that it refuses
 // does not keep the bus from working.
-func (s *session) redeclare(t seam.Topology) error {
+func (s *session) redeclare(t spec.Topology) error {
 	for err := range s.declareEach(s.ctx, t) {
 		if !s.alive() {
 			return err
 		}
-		s.client.log.add(slog.LevelError, "warren: cannot declare again after reconnecting", "error", err.Error())
+		s.client.log.node(slog.LevelError, "warren: cannot declare again after reconnecting", "error", err)
 	}
 	return nil
 }
 
-func (s *session) declareExchange(ctx context.Context, x seam.Exchange) error {
+func (s *session) declareExchange(ctx context.Context, x spec.Exchange) error {
 	return s.withChannel(ctx, func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclare(x.Name, x.Kind, !x.Transient, x.AutoDelete, x.Internal, false, toWire(amqpmap.ExchangeArgs(x)))
 	})
 }
 
-func (s *session) bind(ctx context.Context, b seam.Binding) error {
+func (s *session) bind(ctx context.Context, b spec.Binding) error {
 	args := toWire(amqpmap.Table(b.Args))
 	return s.withChannel(ctx, func(ch *amqp.Channel) error {
 		if b.Queue != "" {
@@ -191,7 +179,7 @@ func (s *session) bind(ctx context.Context, b seam.Binding) error {
 	})
 }
 
-func (s *session) unbind(ctx context.Context, b seam.Binding) error {
+func (s *session) unbind(ctx context.Context, b spec.Binding) error {
 	args := toWire(amqpmap.Table(b.Args))
 	return s.withChannel(ctx, func(ch *amqp.Channel) error {
 		if b.Queue != "" {
@@ -201,8 +189,8 @@ func (s *session) unbind(ctx context.Context, b seam.Binding) error {
 	})
 }
 
-// Delete implements [seam.Transport]. It skips what is missing or cannot exist.
-func (c *client) Delete(ctx context.Context, t seam.Topology) error {
+// Delete implements [bridge.Transport]. It skips what is missing or cannot exist.
+func (c *client) Delete(ctx context.Context, t spec.Topology) error {
 	return c.withSession(ctx, func(s *session) error {
 		c.declared.remove(t)
 		for _, b := range t.Bindings {
@@ -255,7 +243,7 @@ func (c *client) endConsumersOf(queue string) {
 	}
 }
 
-// Purge implements [seam.Remote].
+// Purge implements [bridge.Remote].
 func (c *client) Purge(ctx context.Context, queue string) (purged int, err error) {
 	err = c.withQueue(ctx, queue, func(s *session) (err error) {
 		purged, err = request(ctx, s, func(ch *amqp.Channel) (int, error) { return ch.QueuePurge(queue, false) })
