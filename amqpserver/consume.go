@@ -50,7 +50,7 @@ func (ch *channel) attach(k *consumer, m *wire.Method) error {
 	if err != nil {
 		return invalidArg(err, name, q.Queue)
 	}
-	k.queue = traitsOf(q.Queue)
+	k.queue, k.priority = traitsOf(q.Queue), priority
 	if q.Quorum && ch.prefetch > 0 {
 		return notImplemented.because("%v does not support global qos", name)
 	}

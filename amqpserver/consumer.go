@@ -2,6 +2,7 @@ package amqpserver
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/wire"
@@ -17,6 +18,7 @@ type consumer struct {
 	queue        queueTraits
 	number       int // in the order of basic.consume on its channel
 	tag          string
+	priority     int
 	noAck        bool
 	prefetch     int    // zero: no limit
 	replyAddress string // of direct reply-to
@@ -62,7 +64,7 @@ func (k *consumer) Reserve() bool {
 	case !k.noAck && k.prefetch > 0 && k.unacked >= k.prefetch:
 		k.atPrefetch = true
 	case !k.queue.quorum && !ch.hasCredit():
-		k.waitIn(&ch.awaitingCredit)
+		k.awaitCredit()
 	case !c.hasRoom():
 		k.waitIn(&c.awaitingRoom)
 	case k.noAck:
@@ -78,6 +80,25 @@ func (k *consumer) Reserve() bool {
 }
 
 func (ch *channel) hasCredit() bool { return ch.prefetch == 0 || ch.prefetchUsed < ch.prefetch }
+
+// awaitCredit joins the back of the channel's line, and sends the consumers of its queue
+// that have a lower priority behind it. Overtaking them instead could starve other queues.
+func (k *consumer) awaitCredit() {
+	if k.waiting {
+		return
+	}
+	line := &k.channel.awaitingCredit
+	var lower []*consumer
+	*line = slices.DeleteFunc(*line, func(other *consumer) bool {
+		yields := other.priority < k.priority && other.queue.name == k.queue.name
+		if yields {
+			lower = append(lower, other)
+		}
+		return yields
+	})
+	k.waitIn(line)
+	*line = append(*line, lower...)
+}
 
 func (k *consumer) waitIn(list *[]*consumer) {
 	if !k.waiting {
