@@ -61,6 +61,15 @@ func isMissingOrFull(err error) bool {
 	return err == errReturned || errors.Is(err, warren.ErrFull) || isMissing(err)
 }
 
+var shutdownDelete = regexp.MustCompile(`\{shutdown,\s*delete\}`)
+
+// isBeingDeleted recognises basic.consume on a quorum queue that is half deleted,
+// for which RabbitMQ closes the connection.
+func isBeingDeleted(err error) bool {
+	e := exception(err)
+	return e.Code == amqp.InternalError && shutdownDelete.MatchString(e.Reason)
+}
+
 func isDeprecated(err error) bool {
 	e := exception(err)
 	return e.Code == amqp.InternalError && strings.Contains(e.Reason, "is deprecated")

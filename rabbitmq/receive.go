@@ -52,6 +52,10 @@ func (k *consumer) attach(ctx context.Context, previous *session) (ch *consumerC
 		}
 		open := func() (*consumerChannel, error) { return openConsumerChannel(s, k, prefetch) }
 		ch, err = cancellable(ctx, s, open, (*consumerChannel).close)
+		if isBeingDeleted(err) {
+			k.client.declared.removeQueue(k.spec.Queue) // before the reconnect declares it again
+			return warren.ErrNotFound
+		}
 		return err
 	})
 	return ch, err
