@@ -75,6 +75,9 @@ func (i instruments) record(ctx context.Context, span trace.Span, op *operation,
 		span.SetStatus(codes.Error, asText(err.Error()))
 		with = labelsOf(append(slices.Clip(op.attributes), kind)...)
 	}
+	if ctx.Err() != nil {
+		ctx = context.WithoutCancel(ctx) // older SDKs drop what is measured with an ended context
+	}
 	i.count.Add(ctx, 1, with.add...)
 	i.duration.Record(ctx, time.Since(began).Seconds(), with.record...)
 }
