@@ -69,15 +69,21 @@ func TestWrongTypeNamesBoth(t *testing.T) {
 	})
 }
 
-func TestPointerAndValueShareANameOnceEncoded(t *testing.T) {
+func TestPointerAndValueAreOneType(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		if !r.stored() {
-			r.fails(errOf(roundTrip[invoice](r, &invoice{1})), warren.ErrType)
-			r.fails(errOf(roundTrip[*invoice](r, invoice{1})), warren.ErrType)
-			return
-		}
 		arrivesAs(r, &invoice{1}, invoice{1})
 		arrivesAs(r, invoice{1}, &invoice{1})
+		r.fails(errOf(roundTrip[refund](r, &invoice{1})), warren.ErrType)
+		r.fails(errOf(roundTrip[*refund](r, invoice{1})), warren.ErrType)
+	})
+}
+
+func TestPointerToAPublishedValueIsTheConsumersOwn(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		d := arrivesAs(r, invoice{1}, &invoice{1})
+		d.Body.Number = 2
+		r.ok(d.Requeue())
+		takes(r, "q", invoice{1})
 	})
 }
 

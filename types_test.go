@@ -67,6 +67,24 @@ func TestTypeThatOnlyMovedIsStillRead(t *testing.T) {
 	})
 }
 
+func TestTypeThatTheBusPublishesHasNotMoved(t *testing.T) {
+	type Created orders.Created
+	onBoth(t, func(r *rig) { r.fails(errOf(roundTrip[Created](r, anOrder)), warren.ErrType, "orders.Created") })
+}
+
+func TestFieldThatCouldNotBeDecodedIsRefusedOnlyWhenStored(t *testing.T) {
+	type drawing struct{ Shape shape }
+	onBoth(t, func(r *rig) {
+		if r.stored() {
+			r.declare(warren.Queue{Name: "q"})
+			r.fails(warren.Publish(r.ctx, r, "", "q", drawing{square{2}}), warren.ErrInvalid, "Shape", "interface")
+			return
+		}
+		arrivesAs(r, drawing{square{2}}, drawing{square{2}})
+		arrivesAs(r, drawing{square{2}}, []byte(`{"Shape":{"Side":2}}`))
+	})
+}
+
 func TestNamingATypeLaterKeepsItsBacklog(t *testing.T) {
 	onDisk(t, func(r *rig) {
 		store(r, "q", anOrder)

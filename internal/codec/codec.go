@@ -46,6 +46,7 @@ type Types struct {
 	byName     map[string]*registration       // by name and by former name
 	byBareName map[string][]*registration
 	labels     sync.Map // reflect.Type to Label
+	inUse      sync.Map // the full names of the types registered, encoded or consumed, as a set
 }
 
 type registration struct {
@@ -79,16 +80,21 @@ func (ts *Types) Register(t reflect.Type, name string, former ...string) error {
 		ts.registered[pointee(t)], ts.byBareName[bare] = r, append(ts.byBareName[bare], r)
 	}
 	r.typ = t
+	ts.use(t)
 	for _, n := range names {
 		ts.byName[n] = r
 	}
 	return nil
 }
 
+// use notes that the program has t, which therefore has not moved to another package.
+func (ts *Types) use(t reflect.Type) { ts.inUse.Store(identify(t).full, struct{}{}) }
+
 // Label returns the label for values of t. Only a type that goes by its Go name
 // has an origin, since a name that the user chose already tells it from others.
 func (ts *Types) Label(t reflect.Type) Label {
 	return cached(&ts.labels, t, func(t reflect.Type) Label {
+		ts.use(t)
 		id, r := identify(t), ts.registered[pointee(t)]
 		if r != nil && r.name != id.name {
 			return Label{Name: r.name}
@@ -176,7 +182,7 @@ func (ts *Types) decodeAs(f Format, data []byte, l Label, want reflect.Type) (an
 		return nil, fmt.Errorf("its bytes do not decode as %v (%w); consume it as []byte to see them", want, err)
 	}
 	if !needed.holds(f, data, into) {
-		return nil, otherFields(l.Name, want)
+		return nil, otherType(l.Name, want, hasOtherFields)
 	}
 	return into.Elem().Interface(), nil
 }

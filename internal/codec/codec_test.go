@@ -106,6 +106,41 @@ func TestRegisteredTypeHasNotMoved(t *testing.T) {
 	refuses[Created](t, with[orders.Created](t, none(), "shop.order"), encode(t, none(), order), "consume it as that type")
 }
 
+func TestTypeInUseHasNotMoved(t *testing.T) {
+	m := encode(t, none(), order)
+	for name, use := range map[string]func(*codec.Coder){
+		"encoded":  func(c *codec.Coder) { encode(t, &c.Types, &order) },
+		"decoded":  func(c *codec.Coder) { reads(t, &c.Types, m, order) },
+		"consumer": func(c *codec.Coder) { require.NoError(t, c.CheckDecodable(reflect.TypeOf(order))) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			var c codec.Coder
+			use(&c)
+			refuses[Created](t, &c.Types, m, "consume it as that type")
+			reads(t, &c.Types, m.onTheWire(), Created(order))
+		})
+	}
+	ts := with[Created](t, none(), "Created", reflect.TypeOf(order).PkgPath()+".Created")
+	reads(t, ts, encode(t, ts, order), Created(order))
+}
+
+func TestRegisteringKeepsWiderAndNarrowerBodies(t *testing.T) {
+	bare := func(data string) message { return message{[]byte(data), codec.Label{Name: "Created"}} }
+	wider := bare(`{"id":"o-1","Cents":5,"Note":"x"}`)
+	ts := with[orders.Created](t, none(), "shop.order")
+	reads(t, ts, wider, order)
+	reads[any](t, ts, wider, order)
+	reads(t, ts, bare(`{"ID":"o-1"}`), orders.Created{ID: "o-1"})
+
+	type Created struct {
+		ID, Note string
+		Cents    int
+	}
+	ts = with[Created](t, with[orders.Created](t, none(), "shop.order"), "noted")
+	refuses[orders.Created](t, ts, wider, "former name")
+	reads[any](t, ts, wider, Created{"o-1", "x", 5})
+}
+
 func TestWithoutAnOriginABareNameIsEnoughButAQualifiedOneHasToFit(t *testing.T) {
 	reads(t, none(), encode(t, none(), user).onTheWire(), orders.Created{ID: "u-7"})
 	reads(t, none(), encode(t, none(), []orders.Created{order}).onTheWire(), []Created{Created(order)})

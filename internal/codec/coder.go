@@ -30,23 +30,27 @@ type Coder struct {
 // Encode turns a Go value into bytes, and returns an envelope that names its type
 // and content type. Bytes pass through.
 func (c *Coder) Encode(body any, env *message.Envelope) ([]byte, *message.Envelope, error) {
-	return c.encode(body, env, false)
+	return c.encode(c.Format, body, env, false)
 }
 
 // EncodeStored encodes a body for a stored queue, within Limits.MessageBytes.
 func (c *Coder) EncodeStored(body any, env *message.Envelope) ([]byte, *message.Envelope, error) {
-	data, env, err := c.encode(body, env, true)
+	format := c.Format
+	if _, isJSON := format.(JSON); isJSON {
+		format = storedJSON{}
+	}
+	data, env, err := c.encode(format, body, env, true)
 	if err != nil {
 		return nil, nil, err
 	}
 	return data, env, c.CheckSize(len(data))
 }
 
-func (c *Coder) encode(body any, env *message.Envelope, withOrigin bool) ([]byte, *message.Envelope, error) {
+func (c *Coder) encode(format Format, body any, env *message.Envelope, withOrigin bool) ([]byte, *message.Envelope, error) {
 	if data, ok := body.([]byte); ok {
 		return data, env, nil
 	}
-	data, err := c.marshal(body)
+	data, err := marshal(format, body)
 	if err != nil {
 		return nil, nil, errs.Errorf("%w body: this %T cannot be encoded: %w", errs.ErrInvalid, body, err)
 	}
@@ -58,9 +62,9 @@ func (c *Coder) encode(body any, env *message.Envelope, withOrigin bool) ([]byte
 }
 
 // marshal returns a panic as an error, since it may run on the broker's own goroutine.
-func (c *Coder) marshal(body any) (_ []byte, err error) {
+func marshal(format Format, body any) (_ []byte, err error) {
 	defer errs.Recover(&err)
-	return c.Format.Marshal(body)
+	return format.Marshal(body)
 }
 
 // CheckSize refuses a body beyond Limits.MessageBytes.
@@ -123,13 +127,35 @@ func (c *Coder) Convert(body any, env *message.Envelope, want reflect.Type, shar
 	case isBytes:
 		return c.decode(data, env, want)
 	case want == bytesType:
-		data, env, err := c.encode(body, env, true)
+		data, env, err := c.encode(c.Format, body, env, true)
 		if err != nil {
 			return nil, nil, fmt.Errorf("%w: the consumer takes []byte: %w", errs.ErrType, err)
 		}
 		return data, env, nil
+	default:
+		body = adjustPointer(body, want)
 	}
 	return body, env, nil
+}
+
+// adjustPointer copies a *T for a consumer of T, and a T for a consumer of *T,
+// since they are one type once encoded. Any other body is returned as it is.
+func adjustPointer(body any, want reflect.Type) any {
+	v := reflect.ValueOf(body)
+	switch {
+	case !v.IsValid() || v.Type() == want || want.Kind() == reflect.Interface:
+	case v.Type() == reflect.PointerTo(want) && !v.IsNil():
+		return v.Elem().Interface()
+	case want == reflect.PointerTo(v.Type()):
+		return pointerToCopy(v).Interface()
+	}
+	return body
+}
+
+func pointerToCopy(v reflect.Value) reflect.Value {
+	pointer := reflect.New(v.Type())
+	pointer.Elem().Set(v)
+	return pointer
 }
 
 // Knows reports whether an encoded body may be of a registered type.
@@ -160,8 +186,10 @@ func (c *Coder) decode(data []byte, env *message.Envelope, want reflect.Type) (a
 // CheckDecodable refuses a consumer of t that could take nothing from a stored
 // queue, which holds only bytes: t is an interface that no registered type
 // implements. An interface with no methods, such as any, always passes, since
-// it also takes the bytes that AMQP clients publish.
+// it also takes the bytes that AMQP clients publish. From now on, t counts as a
+// type that is in use.
 func (c *Coder) CheckDecodable(t reflect.Type) error {
+	c.Types.use(t)
 	if t.Kind() != reflect.Interface || t.NumMethod() == 0 || c.Types.Implements(t) {
 		return nil
 	}

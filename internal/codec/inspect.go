@@ -1,13 +1,10 @@
 package codec
 
 import (
-	"bytes"
 	"encoding"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 )
 
 // inspection visits the parts of a value that encoding/json visits, and fails at
@@ -18,6 +15,7 @@ type inspection struct {
 	float func(v reflect.Value, inInterface bool)
 
 	decoded     bool // the value came from JSON, so only its text is of interest
+	readBack    bool // the value will be decoded as its own type, by encoding/json's rules
 	inInterface bool
 }
 
@@ -38,13 +36,21 @@ func (in inspection) visit(v reflect.Value) error {
 			return nil
 		}
 	case v.CanAddr() && tr.byPointer != noMarshaler:
-		return in.visitMarshaler(v.Addr(), tr.layout, tr.byPointer)
+		return in.visitMarshaler(v.Addr(), tr, tr.byPointer)
 	case tr.byValue != noMarshaler:
-		return in.visitMarshaler(v, tr.layout, tr.byValue)
+		return in.visitMarshaler(v, tr, tr.byValue)
+	case in.readBack && tr.unmarshals:
+		if err := checkPromotedUnmarshaler(v, tr.embeddings); err != nil {
+			return err
+		}
+		in.readBack = false
 	}
 	switch v.Kind() {
 	case reflect.Interface:
-		in.inInterface = true
+		if in.readBack && v.Type().NumMethod() > 0 && reflect.Indirect(v.Elem()).IsValid() {
+			return fmt.Errorf(`JSON cannot decode into the interface %v; use a concrete type or any, give the struct that holds it an UnmarshalJSON, or tag it json:"-"`, v.Type())
+		}
+		in.inInterface, in.readBack = true, false
 		return in.visit(v.Elem())
 	case reflect.String:
 		if in.text != nil {
@@ -79,7 +85,7 @@ func (in inspection) visitElements(v reflect.Value) error {
 func (in inspection) visitMap(v reflect.Value) error {
 	if object, ok := reflect.TypeAssert[map[string]any](v); ok && in.text == nil {
 		// The usual map, without reflect's copy of each element.
-		in.inInterface = true
+		in.inInterface, in.readBack = true, false
 		for _, element := range object {
 			if err := in.visit(reflect.ValueOf(element)); err != nil {
 				return err
@@ -131,18 +137,13 @@ func (in inspection) visitStruct(v reflect.Value, l *layout) error {
 	return nil
 }
 
-// visitMarshaler trusts a type's own marshaler. But a struct that embeds, say, a
-// time.Time takes over its marshaler, which knows nothing of the other fields.
-func (in inspection) visitMarshaler(v reflect.Value, l *layout, kind marshaler) error {
+// visitMarshaler trusts a type's own marshaler, but not one that it got by embedding.
+func (in inspection) visitMarshaler(v reflect.Value, tr *traits, kind marshaler) error {
 	if !v.CanInterface() {
 		return nil
 	}
-	for _, e := range l.embedded {
-		whole := reflect.Indirect(v)
-		other := slices.IndexFunc(l.fields, func(f field) bool { return f.Index[0] != e.Index[0] && f.isSetIn(whole) })
-		if other >= 0 && encodeAlike(v, whole.Field(e.Index[0])) {
-			return fmt.Errorf("%v is written by the marshaler of its embedded %v, so JSON would drop its field %s; give the embedded field a name", whole.Type(), e.Type, l.fields[other].Name)
-		}
+	if err := checkPromotedMarshaler(v, tr.embeddings); err != nil {
+		return err
 	}
 	if kind != textMarshaler || in.text == nil {
 		return nil
@@ -155,17 +156,12 @@ func (in inspection) visitMarshaler(v reflect.Value, l *layout, kind marshaler) 
 	return in.text(string(text))
 }
 
-func encodeAlike(whole, part reflect.Value) bool {
-	if part.CanAddr() {
-		part = part.Addr()
-	}
-	a, errWhole := json.Marshal(whole.Interface())
-	b, errPart := json.Marshal(part.Interface())
-	return errWhole == nil && errPart == nil && bytes.Equal(a, b)
-}
-
+// isSetIn reports whether the field holds anything that could be lost.
 func (f field) isSetIn(v reflect.Value) bool {
 	value, err := v.FieldByIndexErr(f.Index)
+	if value.Kind() == reflect.Slice || value.Kind() == reflect.Map {
+		return value.Len() > 0
+	}
 	return err == nil && !value.IsZero()
 }
 

@@ -19,23 +19,29 @@ type JSON struct{}
 func (JSON) ContentType() string { return "application/json" }
 
 // Marshal implements [Format].
-func (JSON) Marshal(v any) ([]byte, error) {
+func (JSON) Marshal(v any) ([]byte, error) { return marshalJSON(v, inspection{}) }
+
+// storedJSON also refuses a value that its own type would not read back. That is
+// no fault on the wire, where the consumer declares a type of its own.
+type storedJSON struct{ JSON }
+
+func (storedJSON) Marshal(v any) ([]byte, error) { return marshalJSON(v, inspection{readBack: true}) }
+
+func marshalJSON(v any, in inspection) ([]byte, error) {
 	if v == nil {
 		return json.Marshal(v)
 	}
 	value := reflect.ValueOf(v)
 	tr := traitsOf(value.Type())
 	if tr.needsAddress && value.Kind() != reflect.Pointer {
-		pointer := reflect.New(value.Type())
-		pointer.Elem().Set(value)
-		value, v = pointer, pointer.Interface()
+		value = pointerToCopy(value)
+		v = value.Interface()
 	}
 	// Marshal goes first because it refuses cycles, which an inspection would follow.
 	data, err := json.Marshal(v)
 	if err != nil {
 		return nil, err
 	}
-	var in inspection
 	if hasReplacement(data) {
 		in.text = checkUTF8
 	}
@@ -89,6 +95,11 @@ func (JSON) Unmarshal(data []byte, v any) error {
 }
 
 func takesNull(t reflect.Type) bool {
+	if l := layoutOf(t); l.unmarshals && l.byPointer == jsonMarshaler {
+		if zero, _ := marshal(JSON{}, reflect.New(t).Interface()); string(zero) == "null" {
+			return true // an optional value, which writes null when it is not set
+		}
+	}
 	return t.Kind() == reflect.Pointer || t.Kind() == reflect.Map || t.Kind() == reflect.Slice || t == reflect.TypeFor[any]()
 }
 

@@ -15,9 +15,8 @@ type layout struct {
 	byValue, byPointer marshaler // what it calls, without and with the value's address
 	unmarshals         bool
 
-	fields   []field // that it writes
-	lost     []field // that it drops, although nothing says that they may be dropped
-	embedded []field // whose marshaler may stand in for that of the whole struct
+	fields []field // that it writes
+	lost   []field // that it drops, although nothing says that they may be dropped
 }
 
 type marshaler int
@@ -46,20 +45,22 @@ func layoutOf(t reflect.Type) *layout {
 		}
 		if t.Kind() == reflect.Struct {
 			var all []field
-			all, l.lost, _ = l.scan(t, nil, []reflect.Type{t})
+			all, l.lost, _ = scan(t, nil, []reflect.Type{t})
 			l.resolve(all)
 		}
 		return l
 	})
 }
 
+var jsonMarshalerType, textMarshalerType = reflect.TypeFor[json.Marshaler](), reflect.TypeFor[encoding.TextMarshaler]()
+
 func marshalerOf(t reflect.Type) marshaler {
 	switch {
 	case t.Kind() == reflect.Pointer && t.Elem().Kind() == reflect.Interface, t.Kind() == reflect.Interface:
 		return noMarshaler // the value inside decides
-	case t.Implements(reflect.TypeFor[json.Marshaler]()):
+	case t.Implements(jsonMarshalerType):
 		return jsonMarshaler
-	case t.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+	case t.Implements(textMarshalerType):
 		return textMarshaler
 	}
 	return noMarshaler
@@ -68,7 +69,7 @@ func marshalerOf(t reflect.Type) marshaler {
 // scan lists the fields of struct t, which is embedded at index. Unexported fields
 // beside exported ones are taken for a cache; those of a struct that exports
 // nothing are its whole value, and count as lost.
-func (l *layout) scan(t reflect.Type, index []int, within []reflect.Type) (all, lost []field, exports bool) {
+func scan(t reflect.Type, index []int, within []reflect.Type) (all, lost []field, exports bool) {
 	var unexported []field
 	for i := range t.NumField() {
 		f := field{StructField: t.Field(i)}
@@ -78,9 +79,6 @@ func (l *layout) scan(t reflect.Type, index []int, within []reflect.Type) (all, 
 		f.name, f.tagged = cmp.Or(name, f.Name), name != ""
 		f.omitZero = slices.Contains(strings.Split(options, ","), "omitzero")
 		embedsStruct := f.Anonymous && inner.Kind() == reflect.Struct
-		if f.Anonymous && f.IsExported() && index == nil && marshalerOf(reflect.PointerTo(inner)) != noMarshaler {
-			l.embedded = append(l.embedded, f)
-		}
 		switch {
 		case isLock(inner), f.Name == "_":
 		case tag == "-":
@@ -89,7 +87,7 @@ func (l *layout) scan(t reflect.Type, index []int, within []reflect.Type) (all, 
 			if slices.Contains(within, inner) {
 				continue
 			}
-			promoted, dropped, innerExports := l.scan(inner, f.Index, append(within, inner))
+			promoted, dropped, innerExports := scan(inner, f.Index, append(within, inner))
 			all, exports = append(all, promoted...), exports || innerExports
 			if f.IsExported() || innerExports {
 				lost = append(lost, dropped...)
@@ -144,6 +142,8 @@ func (l *layout) isSealed() bool { return len(l.fields) == 0 && len(l.lost) > 0 
 // need no look at their values.
 type traits struct {
 	*layout
+	embeddings []embedding // of the type itself
+
 	mayLose         bool // something that JSON drops
 	hasInterface    bool
 	hasSealed       bool // see isSealed
@@ -155,7 +155,7 @@ var allTraits sync.Map
 
 func traitsOf(t reflect.Type) *traits {
 	return cached(&allTraits, t, func(t reflect.Type) *traits {
-		tr := &traits{layout: layoutOf(t)}
+		tr := &traits{layout: layoutOf(t), embeddings: embeddingsOf(t)}
 		seen := map[reflect.Type]bool{}
 		tr.gather(t, seen)
 		for inner := range seen {
@@ -181,7 +181,7 @@ func (tr *traits) gather(t reflect.Type, seen map[reflect.Type]bool) {
 	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
 		tr.gather(t.Elem(), seen)
 	case reflect.Struct:
-		mayBePromoted := len(l.embedded) > 0 && l.byPointer != noMarshaler
+		mayBePromoted := len(embeddingsOf(t)) > 0
 		tr.mayLose = tr.mayLose || mayBePromoted || len(l.lost) > 0 && l.byValue == noMarshaler
 		tr.hasSealed = tr.hasSealed || l.isSealed()
 		for _, f := range l.fields {

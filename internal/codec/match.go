@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -32,32 +34,34 @@ func (ts *Types) match(l Label, want reflect.Type) (fit, error) {
 		return anyFit, ts.matchOrigin(from, want)
 	case l.Name != id.name:
 		return exactFit, nil // the packages in the name differ: it moved, or it is another type
+	case own != nil && len(ts.byBareName[id.bare]) > 1:
+		return noUnknownField, nil // only the fields tell it from its registered namesakes
 	case own != nil:
-		return noUnknownField, nil // from before it was registered, or another type
+		return widerOrNarrower, nil // from before it was registered, or another type
 	}
 	return anyFit, nil
 }
 
 // matchOrigin accepts the type itself, whatever became of its fields, and a type
-// of another package that has the same fields and so may have moved.
+// of another package that has the same fields and may have moved, as it is not in use.
 func (ts *Types) matchOrigin(from origin, want reflect.Type) error {
 	id := identify(want)
 	if from.full == id.full {
 		return nil
 	}
-	for _, r := range ts.byBareName[id.bare] {
-		if identify(r.typ).full == from.full {
-			return fmt.Errorf("it is an encoded %q and the consumer takes %v; consume it as that type", from.full, want)
-		}
-	}
 	if from.shape != id.shape {
-		return otherFields(from.full, want)
+		return otherType(from.full, want, hasOtherFields)
+	}
+	if _, ok := ts.inUse.Load(from.full); ok {
+		return otherType(from.full, want, "is another of this program's types")
 	}
 	return nil
 }
 
-func otherFields(name string, want reflect.Type) error {
-	return fmt.Errorf("it is an encoded %q and the consumer takes %v, which has other fields; if they are one type, give %[1]q to WithType as a former name", name, want)
+const hasOtherFields = "has other fields"
+
+func otherType(name string, want reflect.Type, difference string) error {
+	return fmt.Errorf("it is an encoded %q and the consumer takes %v, which %s; consume it as that type, or if they are one type, give %[1]q to WithType as a former name", name, want, difference)
 }
 
 // bareName drops the packages from the name of a slice, map or generic type, and
@@ -78,7 +82,8 @@ func (ts *Types) bareName(name string) string {
 type fit int
 
 const (
-	anyFit fit = iota
+	anyFit          fit = iota
+	widerOrNarrower     // it has fields that the type lacks, or lacks some that the type has, but not both
 	noUnknownField
 	exactFit
 )
@@ -90,8 +95,24 @@ func (needed fit) holds(f Format, data []byte, into reflect.Value) bool {
 	case needed == exactFit:
 		again, err := f.Marshal(into.Elem().Interface())
 		return err == nil && (bytes.Equal(data, again) || isJSON && sameJSON(data, again))
-	case needed == noUnknownField && isJSON: // other formats cannot be asked
-		return decodeStrictly(data, into.Type().Elem()) == nil
+	case needed == anyFit || !isJSON: // other formats cannot be asked about fields
+		return true
+	case needed == widerOrNarrower && hasEveryField(data, into):
+		return true
+	}
+	return decodeStrictly(data, into.Type().Elem()) == nil
+}
+
+// hasEveryField reports whether data has each field that its decoded value is written with.
+func hasEveryField(data []byte, into reflect.Value) bool {
+	var sent, written map[string]json.RawMessage
+	again, _ := json.Marshal(into.Interface())
+	_, _ = json.Unmarshal(data, &sent), json.Unmarshal(again, &written) // what is no object has no fields
+	names := slices.Collect(maps.Keys(sent))
+	for name := range written {
+		if _, ok := sent[name]; !ok && !slices.ContainsFunc(names, func(n string) bool { return strings.EqualFold(n, name) }) {
+			return false
+		}
 	}
 	return true
 }
