@@ -47,8 +47,19 @@ func (accessor) Option(x bridge.Extension, options ...any) any {
 	}
 	return Option{func(s *settings) error {
 		s.extensions = append(s.extensions, x)
+		if x.Hooks != nil {
+			s.hooks = append(s.hooks, x.Hooks(s.node).(Hooks))
+		}
 		return s.applyAll(opts)
 	}}
+}
+
+// node returns the RabbitMQ node in use, or nil on a broker.
+func (s *settings) node() *bridge.Node {
+	if s.remoteNode == nil {
+		return nil
+	}
+	return s.remoteNode()
 }
 
 func (accessor) Decode(bus any, m message.Message, into any) error {

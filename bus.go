@@ -108,6 +108,7 @@ func dialRemote(opts []Option, dial func(bridge.Host) (bridge.Remote, error)) (*
 	if err != nil {
 		return nil, err
 	}
+	b.bus.remoteNode = b.remote.Node
 	b.bus.connect(b, b.remote)
 	return b, nil
 }

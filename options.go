@@ -21,6 +21,7 @@ type settings struct {
 	queueLength int
 	hooks       []Hooks
 	extensions  []bridge.Extension
+	remoteNode  func() *bridge.Node // nil on a broker
 }
 
 func (s *settings) applyAll(opts []Option) error {

@@ -72,8 +72,8 @@ func Instrument(opts ...Option) warren.Option {
 		}
 		return nil
 	}
-	hooks := t.hooksFor(func() *bridge.Node { return nil })
-	option, _ := bridge.Root.Option(bridge.Extension{Opened: opened}, warren.WithHooks(hooks)).(warren.Option)
+	hooks := func(node func() *bridge.Node) any { return t.hooksFor(node) }
+	option, _ := bridge.Root.Option(bridge.Extension{Opened: opened, Hooks: hooks}).(warren.Option)
 	return option
 }
 

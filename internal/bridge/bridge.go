@@ -51,6 +51,9 @@ type Host interface {
 type Extension struct {
 	// Opened gets the new warren.Bus. What it returns is called on Close.
 	Opened func(bus any) (closed func())
+	// Hooks returns the warren.Hooks of a new bus, which run where the option stands
+	// among other hooks. They may call node, which returns nil on a broker.
+	Hooks func(node func() *Node) any
 	// Fault is asked before each publish to a broker, and its error fails it.
 	Fault func() error
 	// Published sees each publish to a broker that found its exchange, in the

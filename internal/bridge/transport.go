@@ -40,6 +40,8 @@ type Remote interface {
 	Delete(ctx context.Context, t spec.Topology) error
 	Purge(ctx context.Context, queue string) (int, error)
 	Redrive(ctx context.Context, queue string, ids ...string) (int, error)
+	// Node returns the node that it is connected to, or last was.
+	Node() *Node
 }
 
 // ConsumeSpec describes a typed consumer.

@@ -5,6 +5,7 @@ go 1.25.0
 replace github.com/warren/warren => ../..
 
 require (
+	github.com/rabbitmq/amqp091-go v1.17.0
 	github.com/warren/warren v0.0.0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.46.0
