@@ -10,12 +10,11 @@ import (
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
-	"github.com/warren/warren/internal/seam"
 	"github.com/warren/warren/internal/spec"
 	"github.com/warren/warren/internal/wheel"
 )
 
-func init() { bridge.Root, seam.Root = accessor{}, accessor{} }
+func init() { bridge.Root = accessor{} }
 
 // accessor implements [bridge.Accessor]. Its callers are warren's own adapters,
 // so an argument of the wrong type is a bug and panics.
@@ -30,7 +29,6 @@ func (accessor) Server(broker any) bridge.Server       { return adapterOf(broker
 func (accessor) Admin(broker any) bridge.Admin         { return adapterOf(broker) }
 func (accessor) Inspector(broker any) bridge.Inspector { return adapterOf(broker) }
 func (accessor) Simulator(broker any) bridge.Simulator { return adapterOf(broker) }
-func (accessor) Engine(broker any) bridge.Engine       { return adapterOf(broker) }
 
 func (accessor) Open(store journal.Store, options any) (any, error) {
 	return openStored(store, options.([]Option))

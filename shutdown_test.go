@@ -353,7 +353,7 @@ func TestShutdownCountsATransientMessageInAStoredQueue(t *testing.T) {
 		r.declare(warren.Queue{Name: "q"})
 		r.send("q", "stored")
 		transient := &message.Envelope{Key: "q", Details: &message.Details{Transient: true}}
-		r.ok(errOf(bridge.Root.Engine(r.Broker).Send(r.ctx, &message.Publishing{Body: []byte("a"), Envelope: transient})))
+		r.ok(errOf(bridge.Root.Server(r.Broker).Send(r.ctx, &message.Publishing{Body: []byte("a"), Envelope: transient})))
 		r.fails(r.Shutdown(r.ctx), warren.ErrLost, `1 in queue "q"`)
 	})
 }

@@ -9,13 +9,13 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // unacked is a delivery that the client has yet to settle.
 type unacked struct {
 	tag      uint64
-	lease    seam.Lease
+	lease    message.Lease
 	consumer *consumer
 	deadline time.Duration // on the clock that its ackTimeout follows
 }
@@ -23,19 +23,19 @@ type unacked struct {
 // acknowledge handles basic.ack, basic.nack and basic.reject. Acks that come
 // together are settled together.
 func (ch *channel) acknowledge(m *wire.Method) (err error) {
-	c, verb := ch.conn, seam.Reject
+	c, verb := ch.conn, message.Reject
 	if m.ID == wire.BasicAck {
-		verb = seam.Ack
+		verb = message.Ack
 	} else if m.Requeue {
-		verb = seam.Requeue
+		verb = message.Requeue
 	}
 	multiple := m.Multiple && m.ID != wire.BasicReject
-	if verb == seam.Ack && ch.tx == nil {
+	if verb == message.Ack && ch.tx == nil {
 		before := len(c.acked)
 		c.acked, err = ch.takeUnacked(m.DeliveryTag, multiple, c.acked)
 		if taken := c.acked[before:]; spansConsumers(taken) {
-			c.settle(seam.Ack, c.acked[:before])
-			c.settleByConsumer(seam.Ack, taken)
+			c.settle(message.Ack, c.acked[:before])
+			c.settleByConsumer(message.Ack, taken)
 			c.acked = emptied(c.acked)
 		}
 		return err
@@ -85,7 +85,7 @@ func (ch *channel) takeUnackedUpTo(tag uint64, into []unacked) []unacked {
 
 func (c *conn) settleAcked() {
 	if len(c.acked) > 0 {
-		c.settle(seam.Ack, c.acked)
+		c.settle(message.Ack, c.acked)
 		c.acked = emptied(c.acked)
 	}
 }
@@ -103,12 +103,12 @@ func emptied[T any](s []T) []T {
 // settle gives deliveries one outcome. Credit is returned first, so that a consumer
 // can get a requeued message again. Consumers are resumed last, so that they get it
 // before the messages behind it.
-func (c *conn) settle(verb seam.Verb, deliveries []unacked) {
+func (c *conn) settle(verb message.Verb, deliveries []unacked) {
 	c.returnCredit(deliveries)
 	for _, u := range deliveries {
 		c.leases = append(c.leases, u.lease)
 	}
-	c.engine.Settle(seam.Outcome{Verb: verb}, c.leases...)
+	c.engine.Settle(message.Outcome{Verb: verb}, c.leases...)
 	c.leases = emptied(c.leases)
 	c.resumeAfterCredit(deliveries)
 }
@@ -116,7 +116,7 @@ func (c *conn) settle(verb seam.Verb, deliveries []unacked) {
 // settleByConsumer settles deliveries, given by tag, in the order that RabbitMQ does:
 // for each queue the gets one by one, and then each consumer's together, highest
 // priority first. It shows in their dead letters, and in who is served next.
-func (c *conn) settleByConsumer(verb seam.Verb, deliveries []unacked) {
+func (c *conn) settleByConsumer(verb message.Verb, deliveries []unacked) {
 	byConsumer := func(a, b unacked) int {
 		order := cmp.Or(cmp.Compare(a.consumer.queue.name, b.consumer.queue.name), cmp.Compare(a.consumer.tag, b.consumer.tag))
 		if order == 0 && a.consumer.isGet() {
@@ -148,7 +148,7 @@ func (ch *channel) reclaimAll() {
 		}
 		return order
 	})
-	ch.conn.settle(seam.Reclaim, all)
+	ch.conn.settle(message.Reclaim, all)
 }
 
 func (ch *channel) recover(m *wire.Method) error {
@@ -156,7 +156,7 @@ func (ch *channel) recover(m *wire.Method) error {
 		return notImplemented.because("requeue=false")
 	}
 	all, _ := ch.takeUnacked(0, true, nil)
-	ch.conn.settleByConsumer(seam.Requeue, all)
+	ch.conn.settleByConsumer(message.Requeue, all)
 	if m.ID == wire.BasicRecover {
 		ch.reply(wire.BasicRecoverOk)
 	}
@@ -178,10 +178,10 @@ func (ch *channel) withdraw(it *item, why error) {
 
 // giveUp treats a message that cannot be encoded as a Go consumer treats one of
 // the wrong type: it is dead-lettered if it can be, and otherwise tried again later.
-func (c *conn) giveUp(l seam.Lease, why error) {
+func (c *conn) giveUp(l message.Lease, why error) {
 	const wait = 5 * time.Minute
 	c.warn("amqpserver: a message cannot be sent to an AMQP client", "error", why)
 	if l != nil {
-		c.engine.Settle(seam.Outcome{Verb: seam.GiveUp, Wait: wait, Reason: string(warren.Rejected), Error: why.Error()}, l)
+		c.engine.Settle(message.Outcome{Verb: message.GiveUp, Wait: wait, Reason: string(warren.Rejected), Error: why.Error()}, l)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 var bindingReplies = map[wire.ID]wire.ID{
@@ -33,7 +33,7 @@ func (ch *channel) changeBinding(m *wire.Method) error {
 	} else if err := c.checkAccess(q.Queue); err != nil && missing == nil {
 		return err
 	}
-	change := seam.Topology{Bindings: []seam.Binding{b}}
+	change := spec.Topology{Bindings: []spec.Binding{b}}
 	if m.ID == wire.QueueUnbind || m.ID == wire.ExchangeUnbind {
 		err = c.engine.Delete(context.Background(), change)
 	} else if err = missing; err == nil {
@@ -48,7 +48,7 @@ func (ch *channel) changeBinding(m *wire.Method) error {
 }
 
 // invalidBinding puts the broker's refusal of b in RabbitMQ's words, if it has any.
-func (c *conn) invalidBinding(b seam.Binding) error {
+func (c *conn) invalidBinding(b spec.Binding) error {
 	x, _ := c.engine.Exchange(b.Exchange)
 	if mode, ok := b.Args["x-match"]; ok && x.Kind == string(warren.Headers) {
 		if _, isText := mode.(string); !isText {
@@ -65,8 +65,8 @@ func (c *conn) invalidBinding(b seam.Binding) error {
 	return preconditionFailed.because("The binding key must be greater than 0")
 }
 
-func (ch *channel) bindingOf(m *wire.Method) (b seam.Binding, err error) {
-	b = seam.Binding{Exchange: withoutLineBreaks(m.Exchange), Key: m.Key, Args: m.Args}
+func (ch *channel) bindingOf(m *wire.Method) (b spec.Binding, err error) {
+	b = spec.Binding{Exchange: withoutLineBreaks(m.Exchange), Key: m.Key, Args: m.Args}
 	if m.ID == wire.ExchangeBind || m.ID == wire.ExchangeUnbind {
 		b.ToExchange = withoutLineBreaks(m.Destination)
 		err = checkNotDefault(b.ToExchange)

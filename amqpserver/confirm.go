@@ -4,7 +4,8 @@ import (
 	"slices"
 
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
 )
 
 // confirmRun is consecutive publishes on a channel that share one answer. A
@@ -13,7 +14,7 @@ type confirmRun struct {
 	channel *channel
 	last    uint64 // the number of its last publish
 	length  int
-	commit  seam.Commit // nil if there is none to wait for
+	commit  bridge.Commit // nil if there is none to wait for
 	refused bool
 }
 
@@ -27,7 +28,7 @@ func (ch *channel) selectConfirms(m *wire.Method) error {
 }
 
 // confirm adds the channel's latest publish to its run, or starts a new run.
-func (ch *channel) confirm(commit seam.Commit, refused bool) {
+func (ch *channel) confirm(commit bridge.Commit, refused bool) {
 	c, run := ch.conn, &ch.run
 	if run.length == 0 {
 		c.confirming = append(c.confirming, ch)
@@ -51,7 +52,7 @@ func (ch *channel) expectConfirm() {
 // followsConfirm reports whether RabbitMQ would confirm the publish that is under way
 // before it delivered m. It does when the consumer is on another channel, unless a
 // classic queue must first write the message to disk. It needs conn.mu.
-func (k *consumer) followsConfirm(m *seam.Message) bool {
+func (k *consumer) followsConfirm(m *message.Message) bool {
 	if publisher := k.channel.conn.publisher; publisher == nil || publisher == k.channel {
 		return false
 	}

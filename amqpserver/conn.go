@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
 )
 
 // conn is one client's connection. It has two goroutines: the reader does all that
@@ -18,7 +19,7 @@ import (
 // so the broker is never called with mu held.
 type conn struct {
 	server   *Server
-	engine   seam.Engine
+	engine   bridge.Server
 	socket   net.Conn
 	id       uint64 // the owner of its exclusive queues
 	accepted time.Time
@@ -46,8 +47,8 @@ type conn struct {
 	properties   wire.Properties // the latest that were read
 	channels     map[uint16]*channel
 	exclusive    exclusiveQueues
-	pendingBytes int64        // of bodies that are incomplete or uncommitted
-	leases       []seam.Lease // scratch space for settle
+	pendingBytes int64           // of bodies that are incomplete or uncommitted
+	leases       []message.Lease // scratch space for settle
 
 	// What the reader puts off until the end of its batch.
 	acked      []unacked  // deliveries to settle
@@ -64,7 +65,7 @@ var lastConnID atomic.Uint64
 
 func newConn(s *Server, socket net.Conn) *conn {
 	c := &conn{
-		server: s, engine: seam.Root.Engine(s.Broker), socket: socket, id: lastConnID.Add(1),
+		server: s, engine: bridge.Root.Server(s.Broker), socket: socket, id: lastConnID.Add(1),
 		accepted: time.Now(), ended: make(chan struct{}), channels: make(map[uint16]*channel),
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())

@@ -8,7 +8,8 @@ import (
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/errs"
 )
 
 // generatedName returns a random name as long as those that RabbitMQ makes.
@@ -58,8 +59,8 @@ func (ch *channel) attach(k *consumer, m *wire.Method) error {
 	if exclusive && q.SingleActive {
 		return inExclusiveUse(name)
 	}
-	a, err := c.engine.Attach(q.Name, k, seam.AttachOptions{Priority: priority, Prefetch: k.prefetch, Exclusive: exclusive})
-	if errors.Is(err, seam.ErrExclusive) {
+	a, err := c.engine.Attach(q.Name, k, bridge.AttachOptions{Priority: priority, Prefetch: k.prefetch, Exclusive: exclusive})
+	if errors.Is(err, errs.ErrExclusive) {
 		return inExclusiveUse(name)
 	}
 	if err != nil {

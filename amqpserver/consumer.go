@@ -6,10 +6,11 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
-// consumer is a [seam.Receiver] that takes a message if three limits allow it: its
+// consumer is a [bridge.Receiver] that takes a message if three limits allow it: its
 // own prefetch, its channel's, and the room in its connection's outbox.
 //
 // An unacknowledged basic.get has one too, which has no tag and starts out stopped.
@@ -44,7 +45,7 @@ type queueTraits struct {
 	timeout              ackTimeout
 }
 
-func traitsOf(q seam.Queue) queueTraits {
+func traitsOf(q spec.Queue) queueTraits {
 	return queueTraits{
 		name: q.Name, quorum: q.Quorum, singleActive: q.SingleActive, durable: !q.Transient,
 		dropsWithConsumers: q.AutoDelete && q.LikeRabbitMQ, maxPriority: q.MaxPriority, timeout: ackTimeoutOf(q),
@@ -106,7 +107,7 @@ func (k *consumer) waitIn(list *[]*consumer) {
 	}
 }
 
-func (k *consumer) Deliver(l seam.Lease) {
+func (k *consumer) Deliver(l message.Lease) {
 	ch := k.channel
 	ch.conn.mu.Lock()
 	defer ch.conn.mu.Unlock()
@@ -117,7 +118,7 @@ func (k *consumer) Deliver(l seam.Lease) {
 }
 
 // push adds a delivery to the outbox. It needs conn.mu.
-func (k *consumer) push(m *seam.Message, l seam.Lease) {
+func (k *consumer) push(m *message.Message, l message.Lease) {
 	ch, c := k.channel, k.channel.conn
 	k.sendConsumeOk()
 	ch.lastTag++

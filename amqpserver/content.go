@@ -6,7 +6,7 @@ import (
 	"errors"
 
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // incoming is the message that a channel is receiving, frame by frame.
@@ -19,7 +19,7 @@ type incoming struct {
 
 	// The last message's envelope is used again if the next has the same exchange, key
 	// and properties, which saves parsing them.
-	seam.Publishing
+	message.Publishing
 	rawProperties []byte // that the envelope was made from
 	reusable      bool
 }

@@ -10,15 +10,17 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // An x-delayed-message exchange works as RabbitMQ's plugin does. It keeps a message
 // that has an x-delay and matches no binding for it, so a mandatory one is returned
-// as well. The message waits in seam.DelayQueue, and is routed when it falls due.
+// as well. The message waits in spec.DelayQueue, and is routed when it falls due.
 
 // headerDelayedBy names the exchange that holds a message, if it was published to
-// another. Only the copy in seam.DelayQueue has it.
+// another. Only the copy in spec.DelayQueue has it.
 const headerDelayedBy = "x-warren-delayed-by"
 
 // maxDelay is the plugin's, in milliseconds: about 49 days.
@@ -59,7 +61,7 @@ func parseDelay(value any) (time.Duration, error) {
 
 // holdIfDelayed gives a copy of p to each delayed exchange on its way. It returns
 // what is left to publish now, which is p itself if there is no such exchange.
-func (ch *channel) holdIfDelayed(p *seam.Publishing) (rest *seam.Publishing, r receipt, err error) {
+func (ch *channel) holdIfDelayed(p *message.Publishing) (rest *message.Publishing, r receipt, err error) {
 	c, env := ch.conn, p.Envelope
 	value, given := env.Details.Headers[amqpmap.HeaderDelay]
 	if !given {
@@ -85,10 +87,10 @@ func (ch *channel) holdIfDelayed(p *seam.Publishing) (rest *seam.Publishing, r r
 	}
 	for i, exchange := range holders {
 		body, _ := p.Body.([]byte)
-		held, err := c.sendToBroker(&seam.Publishing{
+		held, err := c.sendToBroker(&message.Publishing{
 			Body: bytes.Clone(body), Envelope: heldBy(exchange, env), // a Go consumer may change a body that it takes to be its own
-			Terms:  seam.Terms{Delay: delay, Priority: p.Priority, Mandatory: true},
-			Queues: seam.Some([]string{seam.DelayQueue}), Forwarded: i > 0,
+			Terms:  message.Terms{Delay: delay, Priority: p.Priority, Mandatory: true},
+			Queues: spec.Some([]string{spec.DelayQueue}), Forwarded: i > 0,
 		})
 		if err != nil {
 			return nil, r, err
@@ -96,14 +98,14 @@ func (ch *channel) holdIfDelayed(p *seam.Publishing) (rest *seam.Publishing, r r
 		r.add(held)
 	}
 	now := *p
-	now.Queues, now.Forwarded = seam.Some(queues), true
+	now.Queues, now.Forwarded = spec.Some(queues), true
 	if r.refusal != nil {
 		now.Queues.Value, now.Mandatory = nil, false // a publish that is nacked goes no further
 	}
 	return &now, r, nil
 }
 
-func heldBy(exchange string, env *seam.Envelope) *seam.Envelope {
+func heldBy(exchange string, env *message.Envelope) *message.Envelope {
 	if _, forged := env.Details.Headers[headerDelayedBy]; exchange == env.Exchange && !forged {
 		return env
 	}
@@ -115,7 +117,7 @@ func heldBy(exchange string, env *seam.Envelope) *seam.Envelope {
 
 // fallenDue makes the publish that ends m's wait, or returns nil if m is not one that
 // an exchange held. Like the plugin it negates x-delay, so that it counts only once.
-func fallenDue(engine seam.Engine, m *seam.Message) *seam.Publishing {
+func fallenDue(engine bridge.Server, m *message.Message) *message.Publishing {
 	env := m.Envelope.Fork()
 	d := env.Details
 	delay, _ := parseDelay(d.Headers[amqpmap.HeaderDelay])
@@ -134,9 +136,9 @@ func fallenDue(engine seam.Engine, m *seam.Message) *seam.Publishing {
 	}
 
 	queues, _ := route(engine, holder, env, false)
-	p := &seam.Publishing{Body: m.Body, Envelope: env, Terms: seam.Terms{Priority: m.Priority}, Queues: seam.Some(queues), Forwarded: true}
+	p := &message.Publishing{Body: m.Body, Envelope: env, Terms: message.Terms{Priority: m.Priority}, Queues: spec.Some(queues), Forwarded: true}
 	if ttl, err := parseExpiration(d.Expiration); err == nil {
-		p.TTL = seam.Some(ttl)
+		p.TTL = spec.Some(ttl)
 	}
 	return p
 }

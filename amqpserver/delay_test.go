@@ -13,7 +13,8 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/disk"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/spec"
 )
 
 // connectToLater declares the delayed exchange "later", which leads to queue.
@@ -63,7 +64,7 @@ func TestManyMessagesThatFallDueTogetherKeepTheirOrder(t *testing.T) {
 		for i := range n {
 			require.Equal(t, fmt.Sprint(i), p.receive(wire.BasicDeliver).body)
 		}
-		require.EqualValues(t, n, r.stats(seam.DelayQueue).Acked)
+		require.EqualValues(t, n, r.stats(spec.DelayQueue).Acked)
 	})
 }
 
@@ -85,7 +86,7 @@ func TestDelayedMessageSurvivesARestart(t *testing.T) {
 	r.serve(listen(t))
 	p = r.connect()
 	p.consume("q", true)
-	seam.Root.Engine(r.Broker).Skip(time.Hour + time.Second)
+	bridge.Root.Simulator(r.Broker).Skip(time.Hour + time.Second)
 
 	m := p.receive(wire.BasicDeliver)
 	require.Equal(t, []any{"later", "m", uint8(3)}, []any{m.Exchange, m.body, m.properties.Priority})
@@ -95,7 +96,7 @@ func TestDelayedMessageSurvivesARestart(t *testing.T) {
 func TestDelayedMessageStaysHeldIfItsQueueCannotStoreIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := make(slowStore)
-		broker, err := seam.Root.Open(store, []warren.Option{quiet})
+		broker, err := bridge.Root.Open(store, []warren.Option{quiet})
 		require.NoError(t, err)
 		r := newRig(t, broker.(*warren.Broker))
 		r.connectToLater("q").publishDelayed(int32(1000), "m")
@@ -103,8 +104,8 @@ func TestDelayedMessageStaysHeldIfItsQueueCannotStoreIt(t *testing.T) {
 
 		store <- errors.New("the disk is full")
 
-		require.Zero(t, r.stats(seam.DelayQueue).Acked)
-		require.Equal(t, 1, r.stats(seam.DelayQueue).Delayed)
+		require.Zero(t, r.stats(spec.DelayQueue).Acked)
+		require.Equal(t, 1, r.stats(spec.DelayQueue).Delayed)
 	})
 }
 
@@ -123,21 +124,21 @@ func TestDelayedMessageWaitsForRoomInABlockQueue(t *testing.T) {
 		require.EqualValues(t, 2, r.stats("narrow").Enqueued)
 
 		require.NoError(t, r.Close())
-		require.Equal(t, 1, r.stats(seam.DelayQueue).Ready)
+		require.Equal(t, 1, r.stats(spec.DelayQueue).Ready)
 	})
 }
 
 func TestPoliciesAndClientsLeaveTheDelayQueueAlone(t *testing.T) {
 	inBubble(t, func(t *testing.T, r rig) {
-		r.setPolicy(everyQueue{MaxLength: seam.Some[int64](1)})
+		r.setPolicy(everyQueue{MaxLength: spec.Some[int64](1)})
 		p := r.connectToLater("q")
 		p.publishDelayed(int32(1000), "1")
 		p.publishDelayed(int32(1000), "2")
-		p.publish(seam.DelayQueue, wire.Properties{Headers: map[string]any{"x-delay": int32(1)}}, "must not go round for ever")
+		p.publish(spec.DelayQueue, wire.Properties{Headers: map[string]any{"x-delay": int32(1)}}, "must not go round for ever")
 
-		require.Equal(t, resourceLocked.number, p.call(wire.Method{ID: wire.QueuePurge, Queue: seam.DelayQueue}, wire.ChannelClose).Code)
+		require.Equal(t, resourceLocked.number, p.call(wire.Method{ID: wire.QueuePurge, Queue: spec.DelayQueue}, wire.ChannelClose).Code)
 
-		held := r.stats(seam.DelayQueue)
+		held := r.stats(spec.DelayQueue)
 		require.Equal(t, []int{2, 0}, []int{held.Delayed, held.Ready + held.InFlight})
 	})
 }
@@ -148,7 +149,7 @@ func TestDelayQueueIsDeclaredAgainIfGoCodeDeletesIt(t *testing.T) {
 		p.consume("q", true)
 		p.publishDelayed(int32(1000), "deleted")
 		synctest.Wait()
-		require.NoError(t, r.Broker.Delete(t.Context(), warren.Queue{Name: seam.DelayQueue}))
+		require.NoError(t, r.Broker.Delete(t.Context(), warren.Queue{Name: spec.DelayQueue}))
 
 		p.publishDelayed(int32(2000), "kept")
 

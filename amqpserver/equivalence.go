@@ -6,13 +6,13 @@ import (
 	"reflect"
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 // Declaring a queue or an exchange again must repeat its settings. They are compared
 // as AMQP arguments, so that it makes no difference if Go code declared it first.
 
-func (c *conn) checkSameQueue(have, want seam.Queue) error {
+func (c *conn) checkSameQueue(have, want spec.Queue) error {
 	if have.Owner != want.Owner {
 		return c.locked(have.Name)
 	}
@@ -26,7 +26,7 @@ func (c *conn) checkSameQueue(have, want seam.Queue) error {
 	)
 }
 
-func (c *conn) checkSameExchange(have, want seam.Exchange) error {
+func (c *conn) checkSameExchange(have, want spec.Exchange) error {
 	name := c.exchangeNamed(have.Name)
 	return cmp.Or(
 		checkSameField(name, "type", amqpmap.ExchangeType(have), amqpmap.ExchangeType(want)),

@@ -8,7 +8,7 @@ import (
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/errs"
 )
 
 func checkNotDefault(exchange string) error {
@@ -78,7 +78,7 @@ func (ch *channel) deleteExchange(m *wire.Method) error {
 		return accessRefused.because("deletion of system %v not allowed", c.exchangeNamed(name))
 	}
 	err := c.engine.DeleteExchange(context.Background(), name, m.IfUnused)
-	if errors.Is(err, seam.ErrInUse) {
+	if errors.Is(err, errs.ErrInUse) {
 		return preconditionFailed.because("%v in use", c.exchangeNamed(name))
 	}
 	if err == nil {

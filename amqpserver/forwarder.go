@@ -8,21 +8,23 @@ import (
 	"time"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
-// forwarder is the consumer of seam.DelayQueue: a [seam.Receiver] that routes each
+// forwarder is the consumer of spec.DelayQueue: a [bridge.Receiver] that routes each
 // message as it falls due. It has a goroutine only while it has messages.
 type forwarder struct {
 	starting sync.Mutex // held across calls to the broker, which mu never is
 
 	mu         sync.Mutex
 	changed    sync.Cond // on mu
-	engine     seam.Engine
+	engine     bridge.Server
 	ctx        context.Context
 	cancel     context.CancelFunc
-	attachment seam.Attachment // nil before start, and if the queue is deleted
-	due        []seam.Lease
+	attachment bridge.Attachment // nil before start, and if the queue is deleted
+	due        []message.Lease
 	reserved   int // credit that is taken, for which Deliver is yet to come
 	working    bool
 	blocked    bool // waiting for room in a queue that blocks its publishers
@@ -32,7 +34,7 @@ type forwarder struct {
 const forwardBatch = 256
 
 // start declares the queue and attaches to it, unless that is done.
-func (f *forwarder) start(engine seam.Engine) error {
+func (f *forwarder) start(engine bridge.Server) error {
 	f.starting.Lock()
 	defer f.starting.Unlock()
 	f.mu.Lock()
@@ -42,13 +44,13 @@ func (f *forwarder) start(engine seam.Engine) error {
 	}
 	attached := f.attachment != nil
 	f.mu.Unlock()
-	if _, exists := engine.Queue(seam.DelayQueue, false); attached && exists {
+	if _, exists := engine.Queue(spec.DelayQueue, false); attached && exists {
 		return nil
 	}
-	if _, err := engine.EnsureQueue(f.ctx, seam.Queue{Name: seam.DelayQueue}); err != nil {
+	if _, err := engine.EnsureQueue(f.ctx, spec.Queue{Name: spec.DelayQueue}); err != nil {
 		return err
 	}
-	a, err := engine.Attach(seam.DelayQueue, f, seam.AttachOptions{})
+	a, err := engine.Attach(spec.DelayQueue, f, bridge.AttachOptions{})
 	if err != nil {
 		return err
 	}
@@ -101,7 +103,7 @@ func (f *forwarder) Reserve() bool {
 	return true
 }
 
-func (f *forwarder) Deliver(l seam.Lease) {
+func (f *forwarder) Deliver(l message.Lease) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.reserved--
@@ -132,7 +134,7 @@ func (f *forwarder) work() {
 }
 
 // nextBatch returns nil, and ends the work, if nothing is due.
-func (f *forwarder) nextBatch() []seam.Lease {
+func (f *forwarder) nextBatch() []message.Lease {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for f.reserved > 0 && len(f.due) == 0 {
@@ -153,7 +155,7 @@ func (f *forwarder) setBlocked(blocked bool) {
 
 // forward acknowledges messages only once their queues have stored them, so a crash
 // may repeat one but cannot lose it.
-func (f *forwarder) forward(batch []seam.Lease) {
+func (f *forwarder) forward(batch []message.Lease) {
 	var sent receipt
 	done := 0
 	for ; done < len(batch); done++ {
@@ -168,25 +170,25 @@ func (f *forwarder) forward(batch []seam.Lease) {
 			done, sent.refusal = 0, cmp.Or(sent.refusal, err)
 		}
 	}
-	f.engine.Settle(seam.Outcome{Verb: seam.Ack}, batch[:done]...)
+	f.engine.Settle(message.Outcome{Verb: message.Ack}, batch[:done]...)
 
 	switch err := sent.refusal; {
 	case err == nil:
 	case f.ctx.Err() != nil || errors.Is(err, warren.ErrClosed):
 		f.cancel()
-		f.engine.Settle(seam.Outcome{Verb: seam.Release}, batch[done:]...)
+		f.engine.Settle(message.Outcome{Verb: message.Release}, batch[done:]...)
 	default:
 		f.engine.Logger().Warn("amqpserver: cannot forward delayed messages, and will try again in a minute", "error", err)
-		f.engine.Settle(seam.Outcome{Verb: seam.Snooze, Wait: time.Minute}, batch[done:]...)
+		f.engine.Settle(message.Outcome{Verb: message.Snooze, Wait: time.Minute}, batch[done:]...)
 	}
 }
 
 // send does not count a full queue as a refusal: the queue has applied its own rule
 // and logged it, and as with the plugin there is no publisher left to tell.
-func (f *forwarder) send(m *seam.Message) (r receipt) {
+func (f *forwarder) send(m *message.Message) (r receipt) {
 	p := fallenDue(f.engine, m)
 	if p == nil {
-		f.engine.Logger().Warn("amqpserver: dropped a message that was published straight to " + seam.DelayQueue)
+		f.engine.Logger().Warn("amqpserver: dropped a message that was published straight to " + spec.DelayQueue)
 		return r
 	}
 	ctx := &waitContext{Context: f.ctx, beforeWait: func() { f.setBlocked(true) }}

@@ -6,7 +6,9 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 func (ch *channel) get(m *wire.Method) error {
@@ -18,7 +20,7 @@ func (ch *channel) get(m *wire.Method) error {
 	if q.Quorum && q.SingleActive {
 		return resourceLocked.because(`cannot obtain access to locked %v. basic.get operations are not supported by <<"quorum">> queues with single active consumer`, c.queueNamed(q.Name))
 	}
-	l, message, left, err := c.takeEncoded(q.Name)
+	l, taken, left, err := c.takeEncoded(q.Name)
 	if errors.Is(err, warren.ErrEmpty) {
 		ch.reply(wire.BasicGetEmpty)
 		return nil
@@ -28,7 +30,7 @@ func (ch *channel) get(m *wire.Method) error {
 	}
 	var holder *consumer
 	if m.NoAck {
-		c.engine.Settle(seam.Outcome{Verb: seam.Ack}, l)
+		c.engine.Settle(message.Outcome{Verb: message.Ack}, l)
 	} else {
 		holder = ch.holderOfGet(q.Queue)
 	}
@@ -39,10 +41,10 @@ func (ch *channel) get(m *wire.Method) error {
 	if holder != nil {
 		ch.track(l, holder)
 	}
-	it := item{channel: ch, message: message, quorum: q.Quorum}
+	it := item{channel: ch, message: taken, quorum: q.Quorum}
 	getOk := wire.Method{
 		ID: wire.BasicGetOk, DeliveryTag: ch.lastTag, Redelivered: it.redelivered(),
-		Exchange: message.Envelope.Exchange, Key: message.Envelope.Key, Messages: uint32(left),
+		Exchange: taken.Envelope.Exchange, Key: taken.Envelope.Key, Messages: uint32(left),
 	}
 	it.frames = frameOf(ch.id, &getOk)
 	c.push(it)
@@ -50,15 +52,15 @@ func (ch *channel) get(m *wire.Method) error {
 }
 
 // takeEncoded takes the next message that can be encoded, and counts those left.
-func (c *conn) takeEncoded(queue string) (seam.Lease, *seam.Message, int, error) {
+func (c *conn) takeEncoded(queue string) (message.Lease, *message.Message, int, error) {
 	for {
 		l, left, err := c.engine.Take(context.Background(), queue)
 		if err != nil {
 			return nil, nil, 0, err
 		}
-		message := *l.Message()
-		if message.Body, message.Envelope, err = c.encode(&message); err == nil {
-			return l, &message, left, nil
+		m := *l.Message()
+		if m.Body, m.Envelope, err = c.encode(&m); err == nil {
+			return l, &m, left, nil
 		}
 		c.giveUp(l, err)
 	}
@@ -66,12 +68,12 @@ func (c *conn) takeEncoded(queue string) (seam.Lease, *seam.Message, int, error)
 
 // holderOfGet returns the consumer that stands for an unacknowledged get. A quorum
 // queue counts it among its consumers, and does not expire, until it is settled.
-func (ch *channel) holderOfGet(q seam.Queue) *consumer {
+func (ch *channel) holderOfGet(q spec.Queue) *consumer {
 	k := &consumer{channel: ch, queue: traitsOf(q), unacked: 1, stopped: true}
 	if !q.Quorum {
 		return k
 	}
-	if a, err := ch.conn.engine.Attach(q.Name, k, seam.AttachOptions{}); err == nil {
+	if a, err := ch.conn.engine.Attach(q.Name, k, bridge.AttachOptions{}); err == nil {
 		k.detach, k.detachWhenIdle = a.Detach, true
 	}
 	return k

@@ -12,7 +12,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 func announce(size uint64, properties []byte) []byte {
@@ -23,7 +23,7 @@ var noProperties = []byte{0, 0}
 
 func TestMalformedInputEndsOnlyItsConnection(t *testing.T) {
 	var deep any = true
-	for range seam.MaxTableDepth {
+	for range message.MaxTableDepth {
 		deep = []any{deep}
 	}
 	method := func(channel uint16, id wire.ID) []byte { return (&wire.Method{ID: id}).Append(nil, channel) }

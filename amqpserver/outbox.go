@@ -4,18 +4,18 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // item is something to send: frames, a delivery, or frames and then a message.
 type item struct {
 	frames   []byte
-	channel  *channel      // of the message
-	message  *seam.Message // encoded only as it is written, outside every lock
-	consumer *consumer     // if it is a delivery
+	channel  *channel         // of the message
+	message  *message.Message // encoded only as it is written, outside every lock
+	consumer *consumer        // if it is a delivery
 	tag      uint64
-	lease    seam.Lease // if it is a delivery from a queue
-	quorum   bool       // it is from a quorum queue, and so shows its delivery count
+	lease    message.Lease // if it is a delivery from a queue
+	quorum   bool          // it is from a quorum queue, and so shows its delivery count
 	cost     int
 }
 
@@ -47,7 +47,7 @@ type outbox struct {
 }
 
 // costOf is what a message counts for against the connection's windows.
-func costOf(m *seam.Message) int {
+func costOf(m *message.Message) int {
 	const typicalValue = 1 << 10 // a Go value has no size until it is encoded
 	if m == nil {
 		return itemCost
@@ -138,11 +138,11 @@ func (c *conn) endOutput() {
 // requeueUnwritten returns to their queues the auto-ack deliveries that were never
 // written. The others were requeued with their channels. The writer must have ended.
 func (c *conn) requeueUnwritten() {
-	var leases []seam.Lease
+	var leases []message.Lease
 	for _, it := range c.items {
 		if it.lease != nil && it.consumer.noAck {
 			leases = append(leases, it.lease)
 		}
 	}
-	c.engine.Settle(seam.Outcome{Verb: seam.Release}, leases...)
+	c.engine.Settle(message.Outcome{Verb: message.Release}, leases...)
 }

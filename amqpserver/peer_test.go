@@ -167,15 +167,15 @@ func (p *peer) expect(id wire.ID) (m wire.Method) {
 	return m
 }
 
-type message struct {
+type received struct {
 	wire.Method
 	properties wire.Properties
 	body       string
 }
 
-func (p *peer) receive(id wire.ID) message {
+func (p *peer) receive(id wire.ID) received {
 	p.t.Helper()
-	m := message{Method: p.expect(id)}
+	m := received{Method: p.expect(id)}
 	size, properties, err := wire.ParseHeader(p.frame().Payload)
 	require.NoError(p.t, err)
 	require.NoError(p.t, m.properties.Parse(properties))

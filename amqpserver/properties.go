@@ -10,7 +10,8 @@ import (
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // readProperties checks a content header, and makes the incoming message's envelope of it.
@@ -23,13 +24,13 @@ func (ch *channel) readProperties(raw []byte) error {
 	if p.Present&wire.UserID != 0 && p.UserID != c.user {
 		return preconditionFailed.because("user_id property set to '%s' but authenticated user was '%s'", p.UserID, c.user)
 	}
-	in.Terms = seam.Terms{Priority: p.Priority}
+	in.Terms = message.Terms{Priority: p.Priority}
 	if p.Present&wire.Expiration != 0 {
 		ttl, err := parseExpiration(p.Expiration)
 		if err != nil {
 			return err
 		}
-		in.TTL = seam.Some(ttl)
+		in.TTL = spec.Some(ttl)
 	}
 	_, hasBCC := p.Headers[amqpmap.HeaderBCC]
 	rewritten := hasBCC || p.ReplyTo == directReplyTo
@@ -56,9 +57,9 @@ func (ch *channel) readProperties(raw []byte) error {
 	return nil
 }
 
-func envelopeOf(exchange, key string, p *wire.Properties) *seam.Envelope {
-	env := (&seam.Envelope{Exchange: exchange, Key: key, ID: p.MessageID}).Fork()
-	*env.Details = seam.Details{
+func envelopeOf(exchange, key string, p *wire.Properties) *message.Envelope {
+	env := (&message.Envelope{Exchange: exchange, Key: key, ID: p.MessageID}).Fork()
+	*env.Details = message.Details{
 		CorrelationID: p.CorrelationID, ReplyTo: p.ReplyTo, Type: p.Type, AppID: p.AppID, UserID: p.UserID,
 		ContentType: p.ContentType, ContentEncoding: p.ContentEncoding, Timestamp: p.Timestamp,
 		Expiration: p.Expiration, Transient: p.DeliveryMode != wire.Persistent,
@@ -94,7 +95,7 @@ func parseExpiration(text string) (time.Duration, error) {
 }
 
 // encode runs the user's codec, whose panic must not end the process.
-func (c *conn) encode(m *seam.Message) (body []byte, env *seam.Envelope, err error) {
+func (c *conn) encode(m *message.Message) (body []byte, env *message.Envelope, err error) {
 	if body, ok := m.Body.([]byte); ok {
 		return body, m.Envelope, nil
 	}
@@ -108,7 +109,7 @@ func (c *conn) encode(m *seam.Message) (body []byte, env *seam.Envelope, err err
 
 // unchangedProperties returns the properties that an AMQP client sent, or nil if none
 // did or the broker has changed them since.
-func unchangedProperties(m *seam.Message, env *seam.Envelope, quorum bool) []byte {
+func unchangedProperties(m *message.Message, env *message.Envelope, quorum bool) []byte {
 	d := env.Read()
 	if len(d.Deaths) > 0 || quorum && m.DeliveryCount() > 0 || d.Expiration == "" && wire.Has(d.Wire, wire.Expiration) {
 		return nil
@@ -120,7 +121,7 @@ func unchangedProperties(m *seam.Message, env *seam.Envelope, quorum bool) []byt
 var deathFields = []string{"original-expiration", "count", "reason", "queue", "time", "exchange", "routing-keys"}
 
 // propertiesOf builds the properties of a message that unchangedProperties has none for.
-func propertiesOf(m *seam.Message, env *seam.Envelope, quorum bool) (p wire.Properties) {
+func propertiesOf(m *message.Message, env *message.Envelope, quorum bool) (p wire.Properties) {
 	d := env.Read()
 	if d.Wire != nil {
 		_ = p.Parse(d.Wire) // cannot fail: it parsed when it was published

@@ -8,13 +8,15 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/message"
 )
 
 // receipt is what the broker made of one or more publishes.
 type receipt struct {
-	commit  seam.Commit // the last write to the store; nil if there is none to wait for
-	refusal error       // the first reason for a nack
+	commit  bridge.Commit // the last write to the store; nil if there is none to wait for
+	refusal error         // the first reason for a nack
 }
 
 func (r *receipt) add(next receipt) {
@@ -22,7 +24,7 @@ func (r *receipt) add(next receipt) {
 }
 
 // publish handles a complete message.
-func (ch *channel) publish(p *seam.Publishing) error {
+func (ch *channel) publish(p *message.Publishing) error {
 	if ch.confirms {
 		ch.expectConfirm()
 	}
@@ -51,7 +53,7 @@ func (ch *channel) publish(p *seam.Publishing) error {
 }
 
 // sendOrReturn gives p to the broker, or back to the client if it is mandatory and has no queue.
-func (ch *channel) sendOrReturn(p *seam.Publishing) (receipt, error) {
+func (ch *channel) sendOrReturn(p *message.Publishing) (receipt, error) {
 	c, env := ch.conn, p.Envelope
 	if p.Forwarded && len(p.Queues.Value) == 0 && !p.Mandatory {
 		return receipt{}, nil // only a delayed exchange took it, which is no drop to count or log
@@ -61,16 +63,16 @@ func (ch *channel) sendOrReturn(p *seam.Publishing) (receipt, error) {
 		return r, err
 	}
 	// RabbitMQ does not return a reply whose caller has gone.
-	if isReply := env.Exchange == "" && strings.HasPrefix(env.Key, seam.ReplyPrefix); !isReply {
+	if isReply := env.Exchange == "" && strings.HasPrefix(env.Key, message.ReplyPrefix); !isReply {
 		c.flushConfirms() // clients take a return to be about the first publish that is not yet confirmed
 		returned := wire.Method{ID: wire.BasicReturn, Code: noRoute.number, Text: noRoute.name, Exchange: env.Exchange, Key: env.Key}
-		c.enqueue(item{frames: frameOf(ch.id, &returned), channel: ch, message: &seam.Message{Body: p.Body, Envelope: env}})
+		c.enqueue(item{frames: frameOf(ch.id, &returned), channel: ch, message: &message.Message{Body: p.Body, Envelope: env}})
 	}
 	return receipt{commit: r.commit}, nil
 }
 
 // sendToBroker may wait for an alarm or a full queue. Its error closes the channel.
-func (c *conn) sendToBroker(p *seam.Publishing) (r receipt, err error) {
+func (c *conn) sendToBroker(p *message.Publishing) (r receipt, err error) {
 	if alarm := c.server.alarm.Load(); alarm != nil {
 		if err := c.waitOutAlarm(*alarm); err != nil {
 			return r, err
@@ -88,7 +90,7 @@ func (c *conn) sendToBroker(p *seam.Publishing) (r receipt, err error) {
 	case r.refusal == nil:
 	case errors.Is(r.refusal, warren.ErrNotFound):
 		err = c.exchangeNamed(p.Envelope.Exchange).missing()
-	case errors.Is(r.refusal, seam.ErrInternal):
+	case errors.Is(r.refusal, errs.ErrInternal):
 		err = c.internalExchange(p.Envelope.Exchange)
 	}
 	return r, err

@@ -9,7 +9,9 @@ import (
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/spec"
 )
 
 // withoutLineBreaks is what RabbitMQ makes of a name that is declared, bound or deleted.
@@ -32,7 +34,7 @@ func (ch *channel) queueName(name string) (string, error) {
 }
 
 // usableQueue returns a queue that exists and is not another connection's.
-func (ch *channel) usableQueue(name string) (q seam.QueueState, err error) {
+func (ch *channel) usableQueue(name string) (q bridge.QueueState, err error) {
 	if name, err = ch.queueName(name); err != nil {
 		return q, err
 	}
@@ -43,8 +45,8 @@ func (ch *channel) usableQueue(name string) (q seam.QueueState, err error) {
 	return q, ch.conn.checkAccess(q.Queue)
 }
 
-func (c *conn) checkAccess(q seam.Queue) error {
-	if q.Name == seam.DelayQueue || q.Owner != 0 && q.Owner != c.id {
+func (c *conn) checkAccess(q spec.Queue) error {
+	if q.Name == spec.DelayQueue || q.Owner != 0 && q.Owner != c.id {
 		return c.locked(q.Name)
 	}
 	return nil
@@ -57,7 +59,7 @@ func (c *conn) locked(queue string) error {
 
 func (ch *channel) declareQueue(m *wire.Method) (err error) {
 	c, name := ch.conn, withoutLineBreaks(m.Queue)
-	var q seam.QueueState
+	var q bridge.QueueState
 	var found bool
 	switch {
 	case strings.HasPrefix(name, directReplyTo):
@@ -81,14 +83,14 @@ func (ch *channel) declareQueue(m *wire.Method) (err error) {
 }
 
 // consumerCount leaves out those that wait to be a quorum queue's single active one.
-func consumerCount(q seam.QueueState) int {
+func consumerCount(q bridge.QueueState) int {
 	if q.Quorum && q.SingleActive {
 		return min(q.Consumers, 1)
 	}
 	return q.Consumers
 }
 
-func (c *conn) ensureQueue(name string, m *wire.Method) (q seam.QueueState, err error) {
+func (c *conn) ensureQueue(name string, m *wire.Method) (q bridge.QueueState, err error) {
 	if err := checkNotReserved(c.queueNamed(name)); err != nil {
 		return q, err
 	}
@@ -128,7 +130,7 @@ func (c *conn) withQueueType(m *wire.Method) map[string]any {
 	return args
 }
 
-func (c *conn) checkQuorum(q seam.Queue, unnamed bool) error {
+func (c *conn) checkQuorum(q spec.Queue, unnamed bool) error {
 	var property string
 	switch {
 	case !q.Quorum:
@@ -147,7 +149,7 @@ func (c *conn) checkQuorum(q seam.Queue, unnamed bool) error {
 	return preconditionFailed.because("invalid property '%s' for %v", property, c.queueNamed(q.Name))
 }
 
-func invalidArg(err error, name resource, q seam.Queue) error {
+func invalidArg(err error, name resource, q spec.Queue) error {
 	var bad *amqpmap.ArgError
 	switch {
 	case !errors.As(err, &bad):
@@ -178,9 +180,9 @@ func (ch *channel) deleteQueue(m *wire.Method) error {
 	}
 	ready, err := c.engine.DeleteQueue(context.Background(), name, m.IfUnused, m.IfEmpty)
 	switch {
-	case errors.Is(err, seam.ErrInUse):
+	case errors.Is(err, errs.ErrInUse):
 		return preconditionFailed.because("%v in use", c.queueNamed(name))
-	case errors.Is(err, seam.ErrNotEmpty):
+	case errors.Is(err, errs.ErrNotEmpty):
 		return preconditionFailed.because("%v not empty", c.queueNamed(name))
 	case err != nil:
 		return err

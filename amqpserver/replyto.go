@@ -1,6 +1,8 @@
 package amqpserver
 
-import "github.com/warren/warren/internal/seam"
+import (
+	"github.com/warren/warren/internal/message"
+)
 
 // directReplyTo is the pseudo-queue through which a caller gets replies without
 // declaring a queue.
@@ -22,7 +24,7 @@ func (ch *channel) consumeReplies(k *consumer) error {
 
 // receiveReply delivers a direct reply. It must not hold up the responder,
 // so a caller that does not read loses replies.
-func (k *consumer) receiveReply(m seam.Message) {
+func (k *consumer) receiveReply(m message.Message) {
 	c := k.channel.conn
 	c.mu.Lock()
 	overflows := c.deliveryBytes >= replyWindow

@@ -4,18 +4,19 @@ import (
 	"cmp"
 	"maps"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
 )
 
 // router finds a message's queues ahead of sending it, for transactions and
 // delayed exchanges. Other publishes are routed by the broker as they are sent.
 type router struct {
-	engine   seam.Engine
-	envelope seam.Envelope
+	engine   bridge.Server
+	envelope message.Envelope
 	// stopAtDelayed makes a delayed exchange match nothing, as the plugin does while it holds a message.
 	stopAtDelayed bool
 
-	hops    map[string][]seam.Hop // by the exchange that they leave
+	hops    map[string][]bridge.Hop // by the exchange that they leave
 	visited map[destination]bool
 
 	queues  []string
@@ -25,8 +26,8 @@ type router struct {
 type destination struct{ exchange, queue string }
 
 // route follows env from an exchange, which need not be the one that it was published to.
-func route(engine seam.Engine, from string, env *seam.Envelope, stopAtDelayed bool) (queues, delayed []string) {
-	r := router{engine: engine, envelope: *env, stopAtDelayed: stopAtDelayed, hops: map[string][]seam.Hop{}, visited: map[destination]bool{}}
+func route(engine bridge.Server, from string, env *message.Envelope, stopAtDelayed bool) (queues, delayed []string) {
+	r := router{engine: engine, envelope: *env, stopAtDelayed: stopAtDelayed, hops: map[string][]bridge.Hop{}, visited: map[destination]bool{}}
 	r.visitExchange(from)
 	return r.queues, r.delayed
 }
@@ -60,10 +61,10 @@ func (r *router) visitExchange(name string) {
 }
 
 // hopsFrom keeps the rest of the path too, so that a chain of exchanges is matched once.
-func (r *router) hopsFrom(exchange string) []seam.Hop {
+func (r *router) hopsFrom(exchange string) []bridge.Hop {
 	if r.hops[exchange] == nil {
 		r.envelope.Exchange = exchange
-		found := map[string][]seam.Hop{}
+		found := map[string][]bridge.Hop{}
 		for _, hop := range r.engine.Path(&r.envelope) {
 			found[hop.Exchange] = append(found[hop.Exchange], hop)
 		}

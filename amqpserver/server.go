@@ -15,7 +15,8 @@ import (
 	"time"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/spec"
 )
 
 // Server is used like http.Server. Go consumers and AMQP clients share its
@@ -67,8 +68,8 @@ func (s *Server) Serve(l net.Listener) error {
 	defer s.running.Done()
 
 	// A stored broker may hold delayed messages from its last run.
-	engine := seam.Root.Engine(s.Broker)
-	if _, found := engine.Queue(seam.DelayQueue, false); found {
+	engine := bridge.Root.Server(s.Broker)
+	if _, found := engine.Queue(spec.DelayQueue, false); found {
 		if err := s.forwarder.start(engine); err != nil {
 			return fmt.Errorf("amqpserver: %w", err)
 		}
@@ -111,7 +112,7 @@ func (s *Server) accept(l net.Listener) error {
 			pause = shortestPause
 			_ = s.serveConn(socket)
 		case errors.As(err, &temporary) && temporary.Temporary():
-			seam.Root.Engine(s.Broker).Logger().Warn("amqpserver: cannot accept a connection, and will try again", "error", err)
+			bridge.Root.Server(s.Broker).Logger().Warn("amqpserver: cannot accept a connection, and will try again", "error", err)
 			time.Sleep(pause)
 			pause = min(2*pause, longestPause)
 		default:

@@ -17,7 +17,8 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/journal"
 )
 
 func listen(t *testing.T) net.Listener {
@@ -175,7 +176,7 @@ func TestFullBlockQueueHoldsUpItsPublisherButNotItsConfirms(t *testing.T) {
 }
 
 func TestFaultIsANack(t *testing.T) {
-	fault := seam.Root.Option(seam.Extension{Fault: func() error { return errors.New("staged") }}).(warren.Option)
+	fault := bridge.Root.Option(bridge.Extension{Fault: func() error { return errors.New("staged") }}).(warren.Option)
 	inBubble(t, func(_ *testing.T, r rig) {
 		p := r.connect()
 		p.call(wire.Method{ID: wire.ConfirmSelect}, wire.ConfirmSelectOk)
@@ -187,11 +188,11 @@ func TestFaultIsANack(t *testing.T) {
 // slowStore ends each commit that has a message with what it is sent.
 type slowStore chan error
 
-func (slowStore) Load(func(seam.Definition), func(*seam.Record)) error { return nil }
-func (slowStore) Close() error                                         { return nil }
+func (slowStore) Load(func(journal.Definition), func(*journal.Record)) error { return nil }
+func (slowStore) Close() error                                               { return nil }
 
-func (s slowStore) Commit(changes []seam.Change) error {
-	if slices.ContainsFunc(changes, func(c seam.Change) bool { return c.Op == seam.PutMessage }) {
+func (s slowStore) Commit(changes []journal.Change) error {
+	if slices.ContainsFunc(changes, func(c journal.Change) bool { return c.Op == journal.PutMessage }) {
 		return <-s
 	}
 	return nil
@@ -200,7 +201,7 @@ func (s slowStore) Commit(changes []seam.Change) error {
 func TestConfirmsWaitForTheStoreAndKeepTheirOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := make(slowStore)
-		broker, err := seam.Root.Open(store, []warren.Option{quiet})
+		broker, err := bridge.Root.Open(store, []warren.Option{quiet})
 		require.NoError(t, err)
 		p, persistent := newRig(t, broker.(*warren.Broker)).connect(), wire.Properties{DeliveryMode: wire.Persistent}
 		p.call(wire.Method{ID: wire.ConfirmSelect}, wire.ConfirmSelectOk)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 type order struct{ N int }
@@ -104,7 +104,7 @@ func TestServeAnswersAnAMQPCaller(t *testing.T) {
 		require.Equal(t, "c", reply.properties.CorrelationID)
 
 		p.publish("q", wire.Properties{ReplyTo: directReplyTo}, `{"N":-1}`)
-		require.Equal(t, "negative", p.receive(wire.BasicDeliver).properties.Headers[seam.HeaderError])
+		require.Equal(t, "negative", p.receive(wire.BasicDeliver).properties.Headers[message.HeaderError])
 	})
 }
 
@@ -113,17 +113,17 @@ type explosive struct{}
 func (explosive) MarshalJSON() ([]byte, error) { panic("boom") }
 
 func TestBodyThatCannotBeEncodedIsKeptAndPassed(t *testing.T) {
-	for name, take := range map[string]func(*peer) message{
-		"consume": func(p *peer) message {
+	for name, take := range map[string]func(*peer) received{
+		"consume": func(p *peer) received {
 			p.call(wire.Method{ID: wire.BasicQos, PrefetchCount: 1}, wire.BasicQosOk)
 			p.consume("q", false)
 			return p.receive(wire.BasicDeliver)
 		},
-		"auto ack": func(p *peer) message {
+		"auto ack": func(p *peer) received {
 			p.consume("q", true)
 			return p.receive(wire.BasicDeliver)
 		},
-		"get": func(p *peer) message {
+		"get": func(p *peer) received {
 			p.send(wire.Method{ID: wire.BasicGet, Queue: "q", NoAck: true})
 			return p.receive(wire.BasicGetOk)
 		},

@@ -5,7 +5,8 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // ackTimeout is how long a client may hold a delivery before its channel is closed.
@@ -16,7 +17,7 @@ type ackTimeout struct {
 	configured bool
 }
 
-func ackTimeoutOf(q seam.Queue) ackTimeout {
+func ackTimeoutOf(q spec.Queue) ackTimeout {
 	if t := amqpmap.ConsumerTimeout(q); t.Set {
 		return ackTimeout{limit: t.Value, configured: true}
 	}
@@ -33,7 +34,7 @@ func (c *conn) clock(t ackTimeout) time.Duration {
 }
 
 // track records the channel's latest delivery as unacknowledged. It needs conn.mu.
-func (ch *channel) track(l seam.Lease, k *consumer) {
+func (ch *channel) track(l message.Lease, k *consumer) {
 	t := k.queue.timeout
 	ch.unacked.Push(ch.lastTag, unacked{tag: ch.lastTag, lease: l, consumer: k, deadline: ch.conn.clock(t) + t.limit})
 	ch.watchOldest()

@@ -7,7 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/spec"
 )
 
 func (p *peer) declareWithTimeout(queue string, d time.Duration) {
@@ -15,7 +16,7 @@ func (p *peer) declareWithTimeout(queue string, d time.Duration) {
 	p.call(wire.Method{ID: wire.QueueDeclare, Queue: queue, Args: map[string]any{"x-consumer-timeout": d.Milliseconds()}}, wire.QueueDeclareOk)
 }
 
-func (p *peer) get(queue string) message {
+func (p *peer) get(queue string) received {
 	p.t.Helper()
 	p.send(wire.Method{ID: wire.BasicGet, Queue: queue})
 	return p.receive(wire.BasicGetOk)
@@ -80,20 +81,20 @@ func TestRolledBackAckStillTimesOut(t *testing.T) {
 }
 
 // everyQueue is a policy for all queues.
-type everyQueue seam.Rules
+type everyQueue spec.Rules
 
-func (p everyQueue) Queue(seam.Queue) seam.Rules  { return seam.Rules(p) }
-func (everyQueue) Alternate(seam.Exchange) string { return "" }
+func (p everyQueue) Queue(spec.Queue) spec.Rules  { return spec.Rules(p) }
+func (everyQueue) Alternate(spec.Exchange) string { return "" }
 func (everyQueue) DefaultQuorum() bool            { return false }
 
 func (r rig) setPolicy(p everyQueue) {
 	r.t.Helper()
-	require.NoError(r.t, seam.Root.Engine(r.Broker).DeclareWith(r.t.Context(), seam.Topology{}, p))
+	require.NoError(r.t, bridge.Root.Admin(r.Broker).DeclareWith(r.t.Context(), spec.Topology{}, p))
 }
 
 func TestPolicyMayAllowMoreThanTheDefault(t *testing.T) {
 	inBubble(t, func(_ *testing.T, r rig) {
-		r.setPolicy(everyQueue{ConsumerTimeout: seam.Some(2 * time.Hour)})
+		r.setPolicy(everyQueue{ConsumerTimeout: spec.Some(2 * time.Hour)})
 		r.fill("q", 1, 1)
 		p := r.connect()
 		p.get("q")

@@ -5,13 +5,14 @@ import (
 	"slices"
 
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // transaction is what a channel has put off until tx.commit. As in RabbitMQ, it
 // is a batch: a commit that fails may have done part of its work.
 type transaction struct {
-	publishes   []seam.Publishing
+	publishes   []message.Publishing
 	settlements []settlement
 	receipt     receipt // of what has reached the broker
 	size        int64   // its part of conn.pendingBytes
@@ -19,7 +20,7 @@ type transaction struct {
 }
 
 type settlement struct {
-	verb       seam.Verb
+	verb       message.Verb
 	deliveries []unacked
 }
 
@@ -42,23 +43,23 @@ func (ch *channel) transact(id wire.ID) error {
 }
 
 // publishLater routes p at once, as RabbitMQ does, and keeps it for the commit.
-func (ch *channel) publishLater(p *seam.Publishing) error {
+func (ch *channel) publishLater(p *message.Publishing) error {
 	c, routed := ch.conn, *p
 	if err := c.checkTakesPublishes(p.Envelope.Exchange); err != nil {
 		return err
 	}
 	if !routed.Queues.Set {
 		queues, _ := route(c.engine, p.Envelope.Exchange, p.Envelope, false)
-		routed.Queues = seam.Some(queues)
+		routed.Queues = spec.Some(queues)
 	}
 	const nameCost = 16 // a string header
-	size := costOf(&seam.Message{Body: p.Body, Envelope: p.Envelope}) + nameCost*len(routed.Queues.Value)
+	size := costOf(&message.Message{Body: p.Body, Envelope: p.Envelope}) + nameCost*len(routed.Queues.Value)
 	ch.tx.publishes, ch.tx.size = append(ch.tx.publishes, routed), ch.tx.size+int64(size)
 	return c.addPendingBytes(size)
 }
 
 // settleLater joins consecutive requests of one kind, as RabbitMQ does.
-func (tx *transaction) settleLater(verb seam.Verb, deliveries []unacked) {
+func (tx *transaction) settleLater(verb message.Verb, deliveries []unacked) {
 	if n := len(tx.settlements); n > 0 && tx.settlements[n-1].verb == verb {
 		tx.settlements[n-1].deliveries = append(tx.settlements[n-1].deliveries, deliveries...)
 	} else {

@@ -9,13 +9,13 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
 )
 
 func TestCommitOfATransactionWaitsForTheStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := make(slowStore)
-		broker, err := seam.Root.Open(store, []warren.Option{quiet})
+		broker, err := bridge.Root.Open(store, []warren.Option{quiet})
 		require.NoError(t, err)
 		p := newRig(t, broker.(*warren.Broker)).connect()
 		p.call(wire.Method{ID: wire.TxSelect}, wire.TxSelectOk)

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // writeSize is how many bytes are gathered before they are written.
@@ -20,7 +20,7 @@ type writer struct {
 	buffer     []byte
 	scratch    []byte // for properties
 	deliver    wire.Method
-	autoAcked  []seam.Lease // whose deliveries are in buffer
+	autoAcked  []message.Lease // whose deliveries are in buffer
 	heartbeats *time.Ticker
 	brokerDone <-chan struct{} // nil once it has been seen
 	batches    int             // written since the last tick; -1 makes a heartbeat not count
@@ -149,7 +149,7 @@ func (w *writer) addMessage(it *item) error {
 // a client never sees a message that the broker still counts as in flight.
 func (w *writer) flush() error {
 	if len(w.autoAcked) > 0 {
-		w.engine.Settle(seam.Outcome{Verb: seam.Ack}, w.autoAcked...)
+		w.engine.Settle(message.Outcome{Verb: message.Ack}, w.autoAcked...)
 		clear(w.autoAcked)
 		w.autoAcked = w.autoAcked[:0]
 	}

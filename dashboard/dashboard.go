@@ -10,7 +10,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/definitions"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
 )
 
 // Options widen what the dashboard shows and does. The zero value is read-only,
@@ -27,7 +27,7 @@ type Options struct {
 // without [http.StripPrefix], and belongs behind the program's own
 // authentication. It starts no goroutine and does nothing between requests.
 func Handler(b *warren.Broker, o Options) http.Handler {
-	engine := seam.Root.Engine(b)
+	engine := bridge.Root.Inspector(b)
 	h := &handler{broker: b, engine: engine, options: o, watcher: watcher{broker: b, engine: engine}}
 	h.crossOrigin.SetDenyHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		h.refuse(w, problem{http.StatusForbidden, "This request came from another site. Use the dashboard's own buttons."})
@@ -50,7 +50,7 @@ const maxQueryBytes = 64 << 10
 
 type handler struct {
 	broker      *warren.Broker
-	engine      seam.Engine
+	engine      bridge.Inspector
 	options     Options
 	watcher     watcher
 	crossOrigin http.CrossOriginProtection

@@ -8,7 +8,8 @@ import (
 	"strings"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/spec"
 )
 
 // graph is the topology with its counts: every way that a message can take.
@@ -57,10 +58,10 @@ func (e *edge) parallel(other *edge) bool {
 	return e.from == other.from && e.to == other.to && e.kind == other.kind
 }
 
-func newGraph(engine seam.Engine, stats warren.Stats) *graph {
+func newGraph(engine bridge.Inspector, stats warren.Stats) *graph {
 	t := engine.Topology()
 	g := &graph{byID: make(map[nodeID]*node, len(t.Queues)+len(stats.Exchanges))}
-	var exchanges []seam.Exchange
+	var exchanges []spec.Exchange
 	for _, name := range slices.Sorted(maps.Keys(stats.Exchanges)) { // Topology leaves out the built-in ones
 		if x, ok := engine.Exchange(name); ok {
 			n := &node{nodeID: exchangeID(name), kind: x.Kind, published: stats.Exchanges[name]}
@@ -95,14 +96,14 @@ func newGraph(engine seam.Engine, stats warren.Stats) *graph {
 	return g
 }
 
-func targetOf(b seam.Binding) nodeID {
+func targetOf(b spec.Binding) nodeID {
 	if b.Queue != "" {
 		return queueID(b.Queue)
 	}
 	return exchangeID(b.ToExchange)
 }
 
-func bindingLabel(b seam.Binding) string {
+func bindingLabel(b spec.Binding) string {
 	var words []string
 	if b.Key != "" {
 		words = append(words, spell(b.Key))

@@ -9,7 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
 )
 
 // tangle has cycles, self-loops, islands and routes to nowhere.
@@ -41,12 +42,12 @@ func TestNothingInAPictureOverlaps(t *testing.T) {
 	for seed := range uint64(60) {
 		b := warren.New()
 		require.NoError(t, b.Declare(t.Context(), tangle(rand.New(rand.NewPCG(seed, 0)))...))
-		h := &handler{engine: seam.Root.Engine(b)}
+		h := &handler{engine: bridge.Root.Inspector(b)}
 		g := newGraph(h.engine, b.Stats())
 		for _, p := range []*picture{
 			h.draw(overview(g.inUse()), highlight{}),
 			h.draw(around(g.queues[0]), highlight{focus: g.queues[0]}),
-			h.draw(g.lightUp("x0", h.engine.Path(&seam.Envelope{Exchange: "x0", Key: "k"}))),
+			h.draw(g.lightUp("x0", h.engine.Path(&message.Envelope{Exchange: "x0", Key: "k"}))),
 		} {
 			var taken []image.Rectangle
 			claim := func(f frame) {

@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/journal"
 )
 
-// message is all that a template can know of one, so what Options.Bodies keeps
+// messageView is all that a template can know of one, so what Options.Bodies keeps
 // back is never in it.
-type message struct {
-	phase seam.Phase
+type messageView struct {
+	phase journal.Phase
 
 	Queue, ID, Key, State string
 	Attempt               int
@@ -35,7 +36,7 @@ type death struct {
 	Time                                   moment
 }
 
-var states = map[seam.Phase]string{seam.Ready: "ready", seam.Delayed: "delayed", seam.Retrying: "retrying", seam.Parked: "parked"}
+var states = map[journal.Phase]string{journal.Ready: "ready", journal.Delayed: "delayed", journal.Retrying: "retrying", journal.Parked: "parked"}
 
 var reasons = map[warren.Reason]string{
 	warren.Rejected:      "rejected",
@@ -45,15 +46,15 @@ var reasons = map[warren.Reason]string{
 	warren.QueueExpired:  "queue expired",
 }
 
-func (h *handler) browse(queue, id string, n int) []message {
-	var waiting []seam.Waiting
+func (h *handler) browse(queue, id string, n int) []messageView {
+	var waiting []bridge.Waiting
 	var samples []bodySample
-	h.engine.Browse(queue, id, n, func(w seam.Waiting) {
+	h.engine.Browse(queue, id, n, func(w bridge.Waiting) {
 		if waiting = append(waiting, w); h.options.Bodies {
 			samples = append(samples, sampleOf(w.Body))
 		}
 	})
-	now, messages := h.engine.Now(), make([]message, len(waiting))
+	now, messages := h.engine.Now(), make([]messageView, len(waiting))
 	for i := range waiting {
 		messages[i] = h.describe(queue, &waiting[i], now)
 		if h.options.Bodies {
@@ -63,9 +64,9 @@ func (h *handler) browse(queue, id string, n int) []message {
 	return messages
 }
 
-func (h *handler) describe(queue string, w *seam.Waiting, now time.Time) message {
+func (h *handler) describe(queue string, w *bridge.Waiting, now time.Time) messageView {
 	env := w.Envelope
-	m := message{phase: w.Phase, Queue: queue, ID: env.ID, Key: env.Key, State: states[w.Phase], Attempt: max(1, w.Attempt), Actions: h.options.Actions}
+	m := messageView{phase: w.Phase, Queue: queue, ID: env.ID, Key: env.Key, State: states[w.Phase], Attempt: max(1, w.Attempt), Actions: h.options.Actions}
 	m.Facts = []fact{{"Route", routeInWords(env.Exchange, env.Key), link("route", "exchange", env.Exchange, "key", env.Key)}}
 	m.note("ID", env.ID)
 	m.note("Group", env.Group)
@@ -89,12 +90,12 @@ func (h *handler) describe(queue string, w *seam.Waiting, now time.Time) message
 }
 
 // Held reports whether the message waits for its due time.
-func (m message) Held() bool {
-	return m.Due != nil && (m.phase == seam.Delayed || m.phase == seam.Retrying)
+func (m messageView) Held() bool {
+	return m.Due != nil && (m.phase == journal.Delayed || m.phase == journal.Retrying)
 }
 
 // LastError is the start of the newest error.
-func (m message) LastError() string {
+func (m messageView) LastError() string {
 	text := m.Error
 	if text == "" && len(m.Deaths) > 0 {
 		text = m.Deaths[0].Error
@@ -106,14 +107,14 @@ func routeInWords(exchange, key string) string {
 	return exchangeID(exchange).label() + " → " + cmp.Or(spell(key), "(no key)")
 }
 
-func (m *message) note(name, value string) {
+func (m *messageView) note(name, value string) {
 	if value != "" {
 		m.Facts = append(m.Facts, fact{Name: name, Value: spell(value)})
 	}
 }
 
 // reveal adds what the message carries.
-func (m *message) reveal(w *seam.Waiting, sample bodySample) {
+func (m *messageView) reveal(w *bridge.Waiting, sample bodySample) {
 	d := w.Envelope.Read()
 	m.Body, m.Error = sample.format(), readable(w.Error)
 	for i := range m.Deaths {

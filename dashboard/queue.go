@@ -5,7 +5,8 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/spec"
 )
 
 type queueView struct {
@@ -23,7 +24,7 @@ func (v queueView) Present() int { return v.Ready + v.Delayed + v.InFlight }
 // section is the first of a queue's messages in one state.
 type section struct {
 	Title, Order string
-	Messages     []message
+	Messages     []messageView
 }
 
 // shownMessages is for each section.
@@ -38,8 +39,8 @@ func (h *handler) queuePage(query url.Values) (page, error) {
 	}
 	v := queueView{snapshot: s, queueRow: h.rowFor(s, q), Settings: settingsOf(&state.Queue), Picture: h.draw(around(q), highlight{focus: q})}
 	messages := h.browse(name, "", shownMessages)
-	add := func(title, order string, phases ...seam.Phase) {
-		in := slices.DeleteFunc(slices.Clone(messages), func(m message) bool { return !slices.Contains(phases, m.phase) })
+	add := func(title, order string, phases ...journal.Phase) {
+		in := slices.DeleteFunc(slices.Clone(messages), func(m messageView) bool { return !slices.Contains(phases, m.phase) })
 		if len(in) == shownMessages {
 			order = "the first " + count(shownMessages) + ", " + order
 		}
@@ -47,10 +48,10 @@ func (h *handler) queuePage(query url.Values) (page, error) {
 			v.Sections = append(v.Sections, section{title, order, in})
 		}
 	}
-	add("Ready", "in delivery order", seam.Ready)
-	add("Delayed and retrying", "by due time", seam.Delayed, seam.Retrying)
-	add("Parked", "until the dead-letter route takes them", seam.Parked)
-	v.CanRedrive = q.keepsDeadLetters() && q.waiting() > 0 || slices.ContainsFunc(messages, func(m message) bool { return len(m.Deaths) > 0 })
+	add("Ready", "in delivery order", journal.Ready)
+	add("Delayed and retrying", "by due time", journal.Delayed, journal.Retrying)
+	add("Parked", "until the dead-letter route takes them", journal.Parked)
+	v.CanRedrive = q.keepsDeadLetters() && q.waiting() > 0 || slices.ContainsFunc(messages, func(m messageView) bool { return len(m.Deaths) > 0 })
 	return page{template: "queue", live: true, Title: spell(name), Tab: "queues", Content: v}, nil
 }
 
@@ -58,15 +59,15 @@ func noQueue(name string) error {
 	return problemf(http.StatusNotFound, "There is no queue %q. It may have been deleted, or have expired.", name)
 }
 
-var overflows = map[seam.Overflow]string{
-	seam.Refuse:              "refuses new messages",
-	seam.Block:               "publishers wait",
-	seam.Evict:               "the oldest message dies",
-	seam.RefuseAndDeadLetter: "refuses new messages and dead-letters them",
+var overflows = map[spec.Overflow]string{
+	spec.Refuse:              "refuses new messages",
+	spec.Block:               "publishers wait",
+	spec.Evict:               "the oldest message dies",
+	spec.RefuseAndDeadLetter: "refuses new messages and dead-letters them",
 }
 
 // settingsOf lists what is in force, whether it was declared or comes from a policy.
-func settingsOf(q *seam.Queue) []fact {
+func settingsOf(q *spec.Queue) []fact {
 	r := q.Effective()
 	facts := []fact{deadLetterFact(r)}
 	add := func(applies bool, name, value string) {
@@ -91,7 +92,7 @@ func settingsOf(q *seam.Queue) []fact {
 	return facts
 }
 
-func deadLetterFact(r seam.Rules) fact {
+func deadLetterFact(r spec.Rules) fact {
 	exchange, key := r.DeadLetterExchange, r.DeadLetterKey
 	f := fact{Name: "Dead letters", Link: link("route", "exchange", exchange.Value, "key", key.Value)}
 	switch {

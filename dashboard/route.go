@@ -10,7 +10,9 @@ import (
 	"strings"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/message"
 )
 
 // address is the part of a form that says where a message goes.
@@ -102,7 +104,7 @@ func (h *handler) trace(v *routeView, s *snapshot) error {
 		return err
 	}
 	explained, err := h.broker.Explain(v.Exchange, v.Key, warren.WithProperties(warren.Properties{Headers: headers}))
-	if err != nil && !errors.Is(err, seam.ErrInternal) {
+	if err != nil && !errors.Is(err, errs.ErrInternal) {
 		return err
 	}
 	v.Reached = len(explained.Queues)
@@ -112,13 +114,13 @@ func (h *handler) trace(v *routeView, s *snapshot) error {
 		v.Steps[i] = readable(clip(step, maxBodyBytes))
 	}
 	// An internal exchange refuses publishes, but dead letters take its routes.
-	hops := h.engine.Path(&seam.Envelope{Exchange: v.Exchange, Key: v.Key, Details: &seam.Details{Headers: headers}})
+	hops := h.engine.Path(&message.Envelope{Exchange: v.Exchange, Key: v.Key, Details: &message.Details{Headers: headers}})
 	v.Picture = h.draw(s.lightUp(v.Exchange, hops))
 	return err
 }
 
 // lightUp returns the path, amid the ways that the message did not take.
-func (g *graph) lightUp(exchange string, hops []seam.Hop) (*excerpt, highlight) {
+func (g *graph) lightUp(exchange string, hops []bridge.Hop) (*excerpt, highlight) {
 	x, lit := new(excerpt), highlight{nodes: make(map[*node]bool)}
 	unknown := make(map[nodeID]*node) // the graph is shared, and may be a moment old
 	light := func(id nodeID, missing bool) *node {

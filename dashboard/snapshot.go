@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
 )
 
 // snapshot is the broker at about one moment. It is shared, and never changed.
@@ -20,7 +20,7 @@ type snapshot struct {
 // pages are open.
 type watcher struct {
 	broker *warren.Broker
-	engine seam.Engine
+	engine bridge.Inspector
 
 	mu       sync.Mutex
 	last     *snapshot

@@ -10,8 +10,8 @@ import (
 // the last of them. bbolt rewrites a whole page for any change, so this writes
 // no more than a value for each message would, and spares most of its work.
 
-// message is one queue's copy, with its parts still encoded.
-type message struct {
+// entry is one queue's copy, with its parts still encoded.
+type entry struct {
 	key, queue uint64
 	state      []byte // empty: fresh
 	apart      uint64 // the key of its content in the contents bucket; zero: it is here
@@ -38,7 +38,7 @@ const (
 // mostFraming bounds the bytes that a message takes beyond its parts.
 const mostFraming = 3*binary.MaxVarintLen64 + 4*binary.MaxVarintLen32 + 2
 
-func (m *message) size() int { return len(m.state) + len(m.identity) + len(m.label) + len(m.body) }
+func (m *entry) size() int { return len(m.state) + len(m.identity) + len(m.label) + len(m.body) }
 
 // blockState is what a message in a block takes from those before it.
 type blockState struct {
@@ -51,7 +51,7 @@ func appendPart(data, part []byte) []byte {
 }
 
 // appendHead appends all of m but the bytes of its body.
-func (b *blockState) appendHead(data []byte, m *message) []byte {
+func (b *blockState) appendHead(data []byte, m *entry) []byte {
 	data = append(binary.AppendUvarint(binary.AppendUvarint(data, m.key-b.key), m.queue), 0)
 	parts, partsAt := byte(0), len(data)-1
 	if b.key = m.key; len(m.state) > 0 {
@@ -85,11 +85,11 @@ func readBlock(payload []byte) blockReader { return blockReader{coder: reader(pa
 func (b *blockReader) part() []byte { return b.take(b.readUint()) }
 
 // next reports false at the end of the block, or at an error.
-func (b *blockReader) next(m *message) bool {
+func (b *blockReader) next(m *entry) bool {
 	if b.left() == 0 {
 		return false
 	}
-	*m = message{key: b.key + b.readUint(), queue: b.readUint()}
+	*m = entry{key: b.key + b.readUint(), queue: b.readUint()}
 	parts := b.readUint()
 	if m.key <= b.key || parts >= 2*isApart {
 		b.fail(errMalformed)

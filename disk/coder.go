@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 // coder writes or reads the fields that it is shown, so that one list of a
@@ -165,7 +165,7 @@ func list[T any](c *coder, items *[]T, item func(*coder, *T)) {
 
 func (c *coder) textList(items *[]string) { list(c, items, (*coder).text) }
 
-func optional[T any](c *coder, o *seam.Optional[T], value func(*coder, *T)) {
+func optional[T any](c *coder, o *spec.Optional[T], value func(*coder, *T)) {
 	if c.flags(&o.Set); o.Set {
 		value(c, &o.Value)
 	}

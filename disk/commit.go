@@ -8,10 +8,11 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
 )
 
-func (s *store) Commit(changes []seam.Change) error {
+func (s *store) Commit(changes []journal.Change) error {
 	w, _ := writers.Get().(*writer)
 	defer w.recycle()
 	err := s.transact(true, func(tx *bolt.Tx) error {
@@ -46,8 +47,8 @@ type writer struct {
 	shared      map[uint64]bool // the contents that several new messages have
 	toCome      int             // the bytes of new bodies that are not yet in a block
 
-	parts     coder          // states, identities and labels
-	labelled  *seam.Envelope // whose label is lastLabel
+	parts     coder             // states, identities and labels
+	labelled  *message.Envelope // whose label is lastLabel
 	lastLabel []byte
 
 	block blockState // of the one being written
@@ -67,12 +68,12 @@ func (w *writer) recycle() {
 
 func (w *writer) keyOf(n uint64) []byte { return binary.BigEndian.AppendUint64(w.key[:0], n) }
 
-func (w *writer) changeDefinition(c *seam.Change) error {
+func (w *writer) changeDefinition(c *journal.Change) error {
 	if c.Definition == nil {
 		return nil
 	}
 	key := w.keyOf(c.Definition.Key)
-	if _, err := w.definitions.remove(key); err != nil || c.Op == seam.RemoveDefinition {
+	if _, err := w.definitions.remove(key); err != nil || c.Op == journal.RemoveDefinition {
 		return err
 	}
 	to := coder{data: w.definitions.values}

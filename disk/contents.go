@@ -21,8 +21,8 @@ func (s *store) refer(content uint64, change int) int {
 }
 
 // keepApart makes m refer to its content, which it stores unless a copy has.
-func (w *writer) keepApart(m *message, key uint64) error {
-	whole := message{key: key, content: m.content}
+func (w *writer) keepApart(m *entry, key uint64) error {
+	whole := entry{key: key, content: m.content}
 	m.apart, m.content = key, content{}
 	if w.refer(key, 1) > 1 {
 		return nil

@@ -19,7 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/journal"
 )
 
 var crashes = flag.Int("crashes", 8, "times to kill a process that is using a file")
@@ -108,8 +109,8 @@ func TestKillingTheProcessLosesNothing(t *testing.T) {
 	assert.NotZero(t, steps)
 }
 
-func brokerOn(t *testing.T, s seam.Store) *warren.Broker {
-	opened, err := seam.Root.Open(s, []warren.Option{quiet})
+func brokerOn(t *testing.T, s journal.Store) *warren.Broker {
+	opened, err := bridge.Root.Open(s, []warren.Option{quiet})
 	require.NoError(t, err)
 	b, _ := opened.(*warren.Broker)
 	return b
@@ -124,7 +125,7 @@ type failingStore struct {
 	kept   bool // the one that fails reaches the file all the same
 }
 
-func (s *failingStore) Commit(changes []seam.Change) error {
+func (s *failingStore) Commit(changes []journal.Change) error {
 	if s.before--; s.before >= 0 {
 		return s.store.Commit(changes)
 	}

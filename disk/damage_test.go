@@ -12,7 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
 )
 
 var damages = flag.Int("damages", 15, "damaged variants of a file to try, of each kind")
@@ -89,9 +90,9 @@ func useAfterLoading(t *testing.T, path string, holds stored) error {
 		return errors.Join(err, s.Close())
 	}
 	s.db.NoSync = true
-	r := seam.Record{Key: 1 << 50, Content: 1 << 50, Body: make([]byte, 50*pageSize), Envelope: &seam.Envelope{}}
-	require.NoError(t, s.Commit([]seam.Change{{Op: seam.PutMessage, Record: r}}))
-	require.NoError(t, s.Commit([]seam.Change{{Op: seam.RemoveMessage, Record: r}}))
+	r := journal.Record{Key: 1 << 50, Content: 1 << 50, Body: make([]byte, 50*pageSize), Envelope: &message.Envelope{}}
+	require.NoError(t, s.Commit([]journal.Change{{Op: journal.PutMessage, Record: r}}))
+	require.NoError(t, s.Commit([]journal.Change{{Op: journal.RemoveMessage, Record: r}}))
 	require.NoError(t, s.Close())
 	again, err := load(path)
 	require.NoError(t, err)
@@ -161,8 +162,8 @@ func FuzzRecords(f *testing.F) {
 	})
 	f.Fuzz(func(t *testing.T, data []byte) {
 		requireStable(t, data, (*coder).definition)
-		l := loader{labels: make(map[string]*seam.Envelope)}
-		var m, again message
+		l := loader{labels: make(map[string]*message.Envelope)}
+		var m, again entry
 		for block := readBlock(data); block.next(&m); {
 			written := readBlock(append(new(blockState).appendHead(nil, &m), m.body...))
 			require.True(t, written.next(&again))
@@ -170,9 +171,9 @@ func FuzzRecords(f *testing.F) {
 			require.Equal(t, []any{m.key, m.queue, m.apart, m.priority, m.size(), string(m.body)},
 				[]any{again.key, again.queue, again.apart, again.priority, again.size(), string(again.body)})
 			requireStable(t, m.label, (*coder).labelOf)
-			requireStable(t, m.state, func(c *coder, s *seam.State) { c.state(m.key, s) })
+			requireStable(t, m.state, func(c *coder, s *journal.State) { c.state(m.key, s) })
 			m.apart = 0
-			if err := l.message(&m, new(seam.Record)); err != nil {
+			if err := l.message(&m, new(journal.Record)); err != nil {
 				require.ErrorIs(t, err, errMalformed)
 			}
 		}

@@ -11,7 +11,7 @@ import (
 	"fmt"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
 )
 
 // Why [Open] refuses a file, for [errors.Is]. It leaves such a file as it was.
@@ -38,7 +38,7 @@ func Open(path string, opts ...warren.Option) (*warren.Broker, error) {
 	if err != nil {
 		return nil, openError(path, err)
 	}
-	opened, err := seam.Root.Open(s, opts)
+	opened, err := bridge.Root.Open(s, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // Every build must open this file, so it is never written again. A new version
@@ -27,24 +29,24 @@ var newFixture = flag.String("fixture", "", "write the sample to this new `file`
 
 // stored is all that a file holds.
 type stored struct {
-	definitions []seam.Definition
-	records     []seam.Record
+	definitions []journal.Definition
+	records     []journal.Record
 }
 
-func (s stored) changes() (changes []seam.Change) {
+func (s stored) changes() (changes []journal.Change) {
 	for _, d := range s.definitions {
-		changes = append(changes, seam.Change{Op: seam.PutDefinition, Definition: &d})
+		changes = append(changes, journal.Change{Op: journal.PutDefinition, Definition: &d})
 	}
 	for _, r := range s.records {
-		changes = append(changes, seam.Change{Op: seam.PutMessage, Record: r})
+		changes = append(changes, journal.Change{Op: journal.PutMessage, Record: r})
 	}
 	return changes
 }
 
 func loadFrom(s *store) (all stored, err error) {
 	err = s.Load(
-		func(d seam.Definition) { all.definitions = append(all.definitions, d) },
-		func(r *seam.Record) { all.records = append(all.records, *r) })
+		func(d journal.Definition) { all.definitions = append(all.definitions, d) },
+		func(r *journal.Record) { all.records = append(all.records, *r) })
 	return all, err
 }
 
@@ -77,7 +79,7 @@ func everyValue() map[string]any {
 		"bytes": []byte{0, 1}, "no bytes": []byte{}, "nil bytes": []byte(nil),
 		"utc": time.Date(1, 2, 3, 4, 5, 6, 7, time.UTC), "local": time.Unix(1700000000, 1), "zero time": time.Time{},
 		"zoned":    time.Date(9999, 12, 31, 0, 0, 0, 0, time.FixedZone("NPT", 20700)),
-		"duration": -time.Minute, "decimal": seam.Decimal{Scale: 2, Value: -314},
+		"duration": -time.Minute, "decimal": message.Decimal{Scale: 2, Value: -314},
 		"strings": []string{"a", ""}, "no strings": []string{}, "nil strings": []string(nil),
 		"list": []any{1, []any{nil}, map[string]any{"deep": []any{}}}, "nil list": []any(nil),
 		"table": map[string]any{"a": "b"}, "empty table": map[string]any{}, "nil table": map[string]any(nil),
@@ -87,55 +89,55 @@ func everyValue() map[string]any {
 // sample is what the fixture holds. Its deadlines are in the year 2200.
 func sample() stored {
 	const far = 7258118400e9
-	rules := func(n int64, overflow seam.Overflow) seam.Rules {
-		return seam.Rules{
-			MessageTTL: seam.Some(time.Duration(n) * time.Hour), Expires: seam.Some(time.Duration(n+1) * time.Hour),
-			DeadLetterExchange: seam.Some("nowhere"), DeadLetterKey: seam.Some("dead"), Overflow: overflow,
-			MaxLength: seam.Some(n + 100), MaxBytes: seam.Some(n << 20), DeliveryLimit: seam.Some(-n),
+	rules := func(n int64, overflow spec.Overflow) spec.Rules {
+		return spec.Rules{
+			MessageTTL: spec.Some(time.Duration(n) * time.Hour), Expires: spec.Some(time.Duration(n+1) * time.Hour),
+			DeadLetterExchange: spec.Some("nowhere"), DeadLetterKey: spec.Some("dead"), Overflow: overflow,
+			MaxLength: spec.Some(n + 100), MaxBytes: spec.Some(n << 20), DeliveryLimit: spec.Some(-n),
 		}
 	}
-	deaths := []seam.Death{
+	deaths := []message.Death{
 		{
 			Queue: "jobs", Exchange: "events", Key: "created", Reason: "rejected", Error: "no stock", Count: 2,
 			Time: time.Unix(1700000001, 2), CC: []string{"copy"}, Expiration: "60000", First: true,
 		},
 		{Queue: "other", Reason: "expired", Count: 1},
 	}
-	full := &seam.Envelope{Exchange: "events", Key: "created", ID: "id", Group: "group", Details: &seam.Details{
+	full := &message.Envelope{Exchange: "events", Key: "created", ID: "id", Group: "group", Details: &message.Details{
 		CorrelationID: "correlation", ReplyTo: "reply", Type: "type", AppID: "app", UserID: "user",
 		ContentType: "text/plain", ContentEncoding: "identity", Timestamp: time.Unix(1700000002, 3).UTC(),
 		Headers: everyValue(), Deaths: deaths, CC: []string{"cc"}, BCC: []string{"bcc", "bcc2"},
 		Expiration: "1000", Deadline: time.Unix(0, far), Transient: true, // which a quorum queue ignores
 	}}
-	bare := &seam.Envelope{Key: "jobs"}
-	dead := &seam.Envelope{Exchange: "nowhere", Key: "dead", Details: &seam.Details{Deaths: deaths}}
+	bare := &message.Envelope{Key: "jobs"}
+	dead := &message.Envelope{Exchange: "nowhere", Key: "dead", Details: &message.Details{Deaths: deaths}}
 	return stored{
-		[]seam.Definition{
-			{Key: 1, Exchange: &seam.Exchange{Name: "events", Kind: "headers", Alternate: "lost", AutoDelete: true, Args: everyValue()}},
-			{Key: 2, Exchange: &seam.Exchange{Name: "shards", Kind: "x-consistent-hash", PolicyAlternate: "policy", Internal: true, HashHeader: "tenant"}},
-			{Key: 3, Exchange: &seam.Exchange{Name: "later", Kind: "x-consistent-hash", Delayed: true, HashProperty: "message_id"}},
-			{Key: 4, Paused: true, Queue: &seam.Queue{
-				Name: "jobs", Rules: rules(1, seam.Block), Policy: rules(3, seam.Evict), MaxPriority: 9,
+		[]journal.Definition{
+			{Key: 1, Exchange: &spec.Exchange{Name: "events", Kind: "headers", Alternate: "lost", AutoDelete: true, Args: everyValue()}},
+			{Key: 2, Exchange: &spec.Exchange{Name: "shards", Kind: "x-consistent-hash", PolicyAlternate: "policy", Internal: true, HashHeader: "tenant"}},
+			{Key: 3, Exchange: &spec.Exchange{Name: "later", Kind: "x-consistent-hash", Delayed: true, HashProperty: "message_id"}},
+			{Key: 4, Paused: true, Queue: &spec.Queue{
+				Name: "jobs", Rules: rules(1, spec.Block), Policy: rules(3, spec.Evict), MaxPriority: 9,
 				AutoDelete: true, SingleActive: true, Args: map[string]any{"x-max-priority": int32(9)},
 			}},
-			{Key: 5, Queue: &seam.Queue{Name: "audit", LikeRabbitMQ: true, Quorum: true, Args: map[string]any{}}},
-			{Key: 6, Expired: true, Queue: &seam.Queue{Name: "gone", NewestFirst: true, Rules: seam.Rules{DeadLetterExchange: seam.Some("nowhere")}}},
-			{Key: 7, Binding: &seam.Binding{Exchange: "events", Queue: "jobs", Args: map[string]any{"x-match": "any", "kind": "job"}}},
-			{Key: 8, Binding: &seam.Binding{Exchange: "events", Key: "key", ToExchange: "shards"}},
+			{Key: 5, Queue: &spec.Queue{Name: "audit", LikeRabbitMQ: true, Quorum: true, Args: map[string]any{}}},
+			{Key: 6, Expired: true, Queue: &spec.Queue{Name: "gone", NewestFirst: true, Rules: spec.Rules{DeadLetterExchange: spec.Some("nowhere")}}},
+			{Key: 7, Binding: &spec.Binding{Exchange: "events", Queue: "jobs", Args: map[string]any{"x-match": "any", "kind": "job"}}},
+			{Key: 8, Binding: &spec.Binding{Exchange: "events", Key: "key", ToExchange: "shards"}},
 		},
-		[]seam.Record{
-			{Key: 10, Queue: 4, Content: 10, Body: []byte("first"), Envelope: bare, State: seam.State{Order: 10}},
-			{Key: 11, Queue: 4, Content: 11, Body: []byte{}, Envelope: bare, State: seam.State{Order: 30, Due: 1700000003e9, Expires: far}},
-			{Key: 13, Queue: 4, Content: 12, Body: []byte("shared"), Envelope: full, Priority: 200, State: seam.State{Order: 13}},
-			{Key: 14, Queue: 5, Content: 12, Body: []byte("shared"), Envelope: full, Priority: 200, State: seam.State{Order: 14}},
-			{Key: 15, Queue: 4, Content: 15, Body: []byte("delayed"), Envelope: &seam.Envelope{Key: "jobs", ID: "timeout"}, Priority: 1, State: seam.State{
-				Order: 15, Due: far, Expires: -1, Phase: seam.Delayed,
+		[]journal.Record{
+			{Key: 10, Queue: 4, Content: 10, Body: []byte("first"), Envelope: bare, State: journal.State{Order: 10}},
+			{Key: 11, Queue: 4, Content: 11, Body: []byte{}, Envelope: bare, State: journal.State{Order: 30, Due: 1700000003e9, Expires: far}},
+			{Key: 13, Queue: 4, Content: 12, Body: []byte("shared"), Envelope: full, Priority: 200, State: journal.State{Order: 13}},
+			{Key: 14, Queue: 5, Content: 12, Body: []byte("shared"), Envelope: full, Priority: 200, State: journal.State{Order: 14}},
+			{Key: 15, Queue: 4, Content: 15, Body: []byte("delayed"), Envelope: &message.Envelope{Key: "jobs", ID: "timeout"}, Priority: 1, State: journal.State{
+				Order: 15, Due: far, Expires: -1, Phase: journal.Delayed,
 			}},
-			{Key: 16, Queue: 4, Content: 16, Body: []byte("retrying"), Envelope: &seam.Envelope{Key: "jobs", Group: "alone"}, State: seam.State{
-				Order: 16, Due: far + 1e9, Failures: 3, Error: "timeout", Phase: seam.Retrying,
+			{Key: 16, Queue: 4, Content: 16, Body: []byte("retrying"), Envelope: &message.Envelope{Key: "jobs", Group: "alone"}, State: journal.State{
+				Order: 16, Due: far + 1e9, Failures: 3, Error: "timeout", Phase: journal.Retrying,
 			}},
-			{Key: 17, Queue: 6, Content: 17, Body: []byte("parked"), Envelope: dead, State: seam.State{Order: 17, Served: []string{"audit"}, Phase: seam.Parked}},
-			{Key: 1 << 40, Queue: 5, Content: 18, Body: bytes.Repeat([]byte("large"), 7000), Envelope: bare, State: seam.State{Order: 1 << 40}},
+			{Key: 17, Queue: 6, Content: 17, Body: []byte("parked"), Envelope: dead, State: journal.State{Order: 17, Served: []string{"audit"}, Phase: journal.Parked}},
+			{Key: 1 << 40, Queue: 5, Content: 18, Body: bytes.Repeat([]byte("large"), 7000), Envelope: bare, State: journal.State{Order: 1 << 40}},
 		},
 	}
 }
@@ -154,7 +156,7 @@ func TestSampleComesBack(t *testing.T) {
 	}
 }
 
-// A field that is added to the seam has to be stored, or listed here.
+// A field that is added to a stored type has to be stored, or listed here.
 func TestSampleSetsEveryField(t *testing.T) {
 	isSet := make(map[string]bool)
 	var visit func(v reflect.Value)

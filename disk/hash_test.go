@@ -8,14 +8,16 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 func TestConsistentHashKeepsEachKeysQueue(t *testing.T) {
 	acrossRestarts(t, func(t *testing.T, b *warren.Broker, restart restart) {
 		overAMQP, err := amqpmap.Exchange("amqp", "x-consistent-hash", true, false, false, nil)
 		require.NoError(t, err)
-		require.NoError(t, seam.Root.Engine(b).Declare(t.Context(), seam.Topology{Exchanges: []seam.Exchange{overAMQP}}))
+		require.NoError(t, bridge.Root.Server(b).Declare(t.Context(), spec.Topology{Exchanges: []spec.Exchange{overAMQP}}))
 		declare(t, b, warren.Exchange{Name: "go", Kind: warren.ConsistentHash})
 		for _, queue := range []string{"c", "a", "b"} {
 			declare(t, b, warren.Queue{Name: queue},
@@ -23,7 +25,7 @@ func TestConsistentHashKeepsEachKeysQueue(t *testing.T) {
 		}
 		spread := func(exchange string) (queues string) {
 			for key := range 20 {
-				queues += seam.Root.Engine(b).Path(&seam.Envelope{Exchange: exchange, Key: strconv.Itoa(key)})[0].Queue
+				queues += bridge.Root.Server(b).Path(&message.Envelope{Exchange: exchange, Key: strconv.Itoa(key)})[0].Queue
 			}
 			return queues
 		}

@@ -9,14 +9,15 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
 )
 
-func (s *store) Load(definition func(seam.Definition), message func(*seam.Record)) error {
+func (s *store) Load(definition func(journal.Definition), visit func(*journal.Record)) error {
 	err := s.transact(false, func(tx *bolt.Tx) error {
 		l := loader{
 			store: s, contents: tx.Bucket(contentsBucket).Cursor(),
-			apart: make(map[uint64]loaded), labels: make(map[string]*seam.Envelope),
+			apart: make(map[uint64]loaded), labels: make(map[string]*message.Envelope),
 		}
 		if err := getHeader(tx, tallyKey, &s.tally.records, &s.tally.checksums); err != nil {
 			return err
@@ -24,7 +25,7 @@ func (s *store) Load(definition func(seam.Definition), message func(*seam.Record
 		if err := l.definitions(tx, definition); err != nil {
 			return err
 		}
-		if err := l.messages(tx, message); err != nil {
+		if err := l.messages(tx, visit); err != nil {
 			return err
 		}
 		if l.seen != s.tally {
@@ -48,14 +49,14 @@ type loader struct {
 	slab     []byte
 	coder    coder
 
-	labels    map[string]*seam.Envelope
+	labels    map[string]*message.Envelope
 	lastLabel []byte
-	labelled  *seam.Envelope // by lastLabel
+	labelled  *message.Envelope // by lastLabel
 }
 
 type loaded struct {
 	body     []byte
-	envelope *seam.Envelope
+	envelope *message.Envelope
 	priority uint8
 }
 
@@ -83,9 +84,9 @@ func (l *loader) unseal(key, value []byte, keySize int) ([]byte, error) {
 	return payload, err
 }
 
-func (l *loader) definitions(tx *bolt.Tx, report func(seam.Definition)) error {
+func (l *loader) definitions(tx *bolt.Tx, report func(journal.Definition)) error {
 	return l.each(tx.Bucket(definitionsBucket), func(key uint64, payload []byte) error {
-		d, c := seam.Definition{Key: key}, reader(payload)
+		d, c := journal.Definition{Key: key}, reader(payload)
 		if c.definition(&d); c.end() == nil {
 			report(d)
 		}
@@ -93,10 +94,10 @@ func (l *loader) definitions(tx *bolt.Tx, report func(seam.Definition)) error {
 	})
 }
 
-func (l *loader) messages(tx *bolt.Tx, report func(*seam.Record)) error {
-	r := new(seam.Record)
+func (l *loader) messages(tx *bolt.Tx, report func(*journal.Record)) error {
+	r := new(journal.Record)
 	return l.each(tx.Bucket(messagesBucket), func(key uint64, payload []byte) error {
-		var m message
+		var m entry
 		block := readBlock(payload)
 		for block.next(&m) {
 			if m.key <= r.Key {
@@ -114,7 +115,7 @@ func (l *loader) messages(tx *bolt.Tx, report func(*seam.Record)) error {
 	})
 }
 
-func (l *loader) message(m *message, r *seam.Record) (err error) {
+func (l *loader) message(m *entry, r *journal.Record) (err error) {
 	r.Key, r.Queue, r.Content = m.key, m.queue, cmp.Or(m.apart, m.key)
 	if len(m.state) > 0 {
 		l.coder = reader(m.state)
@@ -122,7 +123,7 @@ func (l *loader) message(m *message, r *seam.Record) (err error) {
 			return l.coder.err
 		}
 	} else {
-		r.State = seam.State{Order: m.key}
+		r.State = journal.State{Order: m.key}
 	}
 	if m.apart != 0 {
 		shared, err := l.contentApart(m.apart)
@@ -135,9 +136,9 @@ func (l *loader) message(m *message, r *seam.Record) (err error) {
 }
 
 // copyOf packs small bodies together if they are likely to leave together.
-func (l *loader) copyOf(body []byte, phase seam.Phase) []byte {
+func (l *loader) copyOf(body []byte, phase journal.Phase) []byte {
 	const slabSize = 4096
-	if phase != seam.Ready || len(body) == 0 || len(body) > slabSize/16 {
+	if phase != journal.Ready || len(body) == 0 || len(body) > slabSize/16 {
 		return bytes.Clone(body)
 	}
 	if len(body) > cap(l.slab)-len(l.slab) {
@@ -147,7 +148,7 @@ func (l *loader) copyOf(body []byte, phase seam.Phase) []byte {
 	return slices.Clip(l.slab[len(l.slab)-len(body):])
 }
 
-func (l *loader) envelope(m *content) (*seam.Envelope, error) {
+func (l *loader) envelope(m *content) (*message.Envelope, error) {
 	if l.labelled == nil || !bytes.Equal(m.label, l.lastLabel) {
 		if err := l.relabel(m.label); err != nil {
 			return nil, err
@@ -170,7 +171,7 @@ func (l *loader) relabel(label []byte) error {
 	if len(l.labels) == mostLabels {
 		clear(l.labels)
 	}
-	l.labelled, l.coder = new(seam.Envelope), reader(label)
+	l.labelled, l.coder = new(message.Envelope), reader(label)
 	l.coder.labelOf(l.labelled)
 	l.labels[string(label)] = l.labelled
 	return l.coder.end()
@@ -189,7 +190,7 @@ func (l *loader) contentApart(key uint64) (loaded, error) {
 		}
 		pieces = append(pieces, piece)
 	}
-	var whole message
+	var whole entry
 	if block := readBlock(bytes.Join(pieces, nil)); !block.next(&whole) || block.end() != nil {
 		return loaded{}, damaged("content %x is missing or incomplete", prefix)
 	}

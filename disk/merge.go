@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/journal"
 )
 
 // edit is a change to a message.
@@ -15,7 +15,7 @@ type edit struct {
 }
 
 // changeMessages merges changes, in key order, into the blocks that they fall in.
-func (w *writer) changeMessages(changes []seam.Change) error {
+func (w *writer) changeMessages(changes []journal.Change) error {
 	for edits := w.survey(changes); len(edits) > 0; {
 		var old blockReader
 		within := len(edits) // past the last block
@@ -37,14 +37,14 @@ func (w *writer) changeMessages(changes []seam.Change) error {
 }
 
 // survey returns the edits in order, and notes what the new messages need.
-func (w *writer) survey(changes []seam.Change) []edit {
+func (w *writer) survey(changes []journal.Change) []edit {
 	large := 0
 	for i := range changes {
 		c := &changes[i]
 		if c.Definition == nil {
 			w.edits = append(w.edits, edit{c.Record.Key, i})
 		}
-		if c.Op != seam.PutMessage {
+		if c.Op != journal.PutMessage {
 			continue
 		}
 		switch size := len(c.Record.Body); {
@@ -71,8 +71,8 @@ func (w *writer) survey(changes []seam.Change) []edit {
 }
 
 // merge writes what edits leave of old, as any number of blocks.
-func (w *writer) merge(old *blockReader, edits []edit, changes []seam.Change) error {
-	var next, m message
+func (w *writer) merge(old *blockReader, edits []edit, changes []journal.Change) error {
+	var next, m entry
 	for more := old.next(&next); more || len(edits) > 0; {
 		exists := more && (len(edits) == 0 || next.key <= edits[0].key)
 		if exists {
@@ -96,24 +96,24 @@ func (w *writer) merge(old *blockReader, edits []edit, changes []seam.Change) er
 }
 
 // apply changes m, and reports whether it exists afterwards.
-func (w *writer) apply(c *seam.Change, m *message, exists bool) (bool, error) {
+func (w *writer) apply(c *journal.Change, m *entry, exists bool) (bool, error) {
 	switch r := &c.Record; {
-	case c.Op == seam.PutMessage:
+	case c.Op == journal.PutMessage:
 		m.queue, m.state, m.apart, m.content = r.Queue, w.stateOf(r), 0, w.contentOf(r)
 		if len(r.Body) > largeBody || len(w.shared) > 0 && w.shared[r.Content] {
 			return true, w.keepApart(m, r.Content)
 		}
 		w.toCome -= len(r.Body)
-	case c.Op == seam.UpdateMessage:
+	case c.Op == journal.UpdateMessage:
 		m.state = w.stateOf(r)
 		return exists, nil
 	case exists && m.apart != 0:
 		return false, w.release(m.apart)
 	}
-	return c.Op == seam.PutMessage, nil
+	return c.Op == journal.PutMessage, nil
 }
 
-func (w *writer) stateOf(r *seam.Record) []byte {
+func (w *writer) stateOf(r *journal.Record) []byte {
 	from := len(w.parts.data)
 	if !isFresh(r.Key, &r.State) {
 		w.parts.state(r.Key, &r.State)
@@ -121,7 +121,7 @@ func (w *writer) stateOf(r *seam.Record) []byte {
 	return w.parts.data[from:]
 }
 
-func (w *writer) contentOf(r *seam.Record) content {
+func (w *writer) contentOf(r *journal.Record) content {
 	e, from := r.Envelope, len(w.parts.data)
 	if e != w.labelled {
 		w.parts.labelOf(e)
@@ -134,7 +134,7 @@ func (w *writer) contentOf(r *seam.Record) content {
 }
 
 // add appends m to the block being written, or to a new one if that is full.
-func (w *writer) add(m *message) error {
+func (w *writer) add(m *entry) error {
 	b := &w.messages
 	if b.unsealed() > 0 && b.unsealed()+m.size()+mostFraming > w.limit {
 		if err := w.endBlock(); err != nil {

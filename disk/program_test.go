@@ -14,7 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
 )
 
 // program is a seeded run of steps on queues of its own. Wherever it is cut off,
@@ -74,19 +76,19 @@ func (p *program) step() (confirmed bool, err error) {
 		moved, err := b.Redrive(ctx, p.name("dead"))
 		return moved > 0, err
 	case dice < 15:
-		return false, p.settle(roles[p.random.IntN(2)], seam.Outcome{Verb: seam.Ack})
+		return false, p.settle(roles[p.random.IntN(2)], message.Outcome{Verb: message.Ack})
 	case dice < 17:
-		return false, p.settle("work", seam.Outcome{Verb: seam.Reject})
+		return false, p.settle("work", message.Outcome{Verb: message.Reject})
 	case dice < 18:
-		return false, p.settle("parking", seam.Outcome{Verb: seam.Reject})
+		return false, p.settle("parking", message.Outcome{Verb: message.Reject})
 	case dice < 19:
-		return false, p.settle("work", seam.Outcome{Verb: seam.Requeue})
+		return false, p.settle("work", message.Outcome{Verb: message.Requeue})
 	}
-	return false, p.settle("copy", seam.Outcome{Verb: seam.Retry, Wait: time.Hour})
+	return false, p.settle("copy", message.Outcome{Verb: message.Retry, Wait: time.Hour})
 }
 
-func (p *program) settle(role string, o seam.Outcome) error {
-	lease, _, err := seam.Root.Engine(p.broker).Take(context.Background(), p.name(role))
+func (p *program) settle(role string, o message.Outcome) error {
+	lease, _, err := bridge.Root.Server(p.broker).Take(context.Background(), p.name(role))
 	if errors.Is(err, warren.ErrEmpty) {
 		return nil
 	} else if err != nil {
@@ -105,13 +107,13 @@ func (p *program) state() string {
 	}
 	for _, role := range roles {
 		var waiting []string
-		seam.Root.Engine(p.broker).Browse(p.name(role), "", 1<<20, func(w seam.Waiting) {
+		bridge.Root.Inspector(p.broker).Browse(p.name(role), "", 1<<20, func(w bridge.Waiting) {
 			body, _ := w.Body.([]byte)
 			line := fmt.Sprint(role, ": ", w.Envelope.ID, " phase ", w.Phase, " attempt ", w.Attempt, " body ", crc32.ChecksumIEEE(body))
 			for _, d := range w.Envelope.Read().Deaths {
 				line += fmt.Sprint(" died ", d.Count)
 			}
-			if w.Phase == seam.Delayed || w.Phase == seam.Retrying {
+			if w.Phase == journal.Delayed || w.Phase == journal.Retrying {
 				waiting = append(waiting, line) // their order depends on the clock
 			} else {
 				lines = append(lines, line)

@@ -3,25 +3,27 @@ package disk
 import (
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // The order of the fields in this file is the format. See docs/format.md.
 
-func (c *coder) definition(d *seam.Definition) {
+func (c *coder) definition(d *journal.Definition) {
 	pointer(c, &d.Exchange, (*coder).exchange)
 	pointer(c, &d.Queue, (*coder).queue)
 	pointer(c, &d.Binding, (*coder).binding)
 	c.flags(&d.Paused, &d.Expired)
 }
 
-func (c *coder) exchange(x *seam.Exchange) {
+func (c *coder) exchange(x *spec.Exchange) {
 	c.texts(&x.Name, &x.Kind, &x.Alternate, &x.PolicyAlternate, &x.HashHeader, &x.HashProperty)
 	c.flags(&x.Internal, &x.AutoDelete, &x.Transient, &x.Delayed)
 	c.table(&x.Args, 0)
 }
 
-func (c *coder) queue(q *seam.Queue) {
+func (c *coder) queue(q *spec.Queue) {
 	c.text(&q.Name)
 	c.rules(&q.Rules)
 	c.rules(&q.Policy)
@@ -31,7 +33,7 @@ func (c *coder) queue(q *seam.Queue) {
 	c.table(&q.Args, 0)
 }
 
-func (c *coder) rules(r *seam.Rules) {
+func (c *coder) rules(r *spec.Rules) {
 	optional(c, &r.MessageTTL, signed[time.Duration])
 	optional(c, &r.Expires, signed[time.Duration])
 	optional(c, &r.DeadLetterExchange, (*coder).text)
@@ -42,13 +44,13 @@ func (c *coder) rules(r *seam.Rules) {
 	signed(c, &r.Overflow)
 }
 
-func (c *coder) binding(b *seam.Binding) {
+func (c *coder) binding(b *spec.Binding) {
 	c.texts(&b.Exchange, &b.Key, &b.Queue, &b.ToExchange)
 	c.table(&b.Args, 0)
 }
 
 // state is the part of a message that an update replaces.
-func (c *coder) state(key uint64, s *seam.State) {
+func (c *coder) state(key uint64, s *journal.State) {
 	moved := s.Order - key
 	unsigned(c, &s.Phase)
 	unsigned(c, &moved)
@@ -58,27 +60,27 @@ func (c *coder) state(key uint64, s *seam.State) {
 	c.text(&s.Error)
 	c.textList(&s.Served)
 	if c.reading {
-		if s.Order = key + moved; s.Phase > seam.Parked {
+		if s.Order = key + moved; s.Phase > journal.Parked {
 			c.fail(errMalformed)
 		}
 	}
 }
 
 // isFresh reports whether a state is the one that is stored as nothing.
-func isFresh(key uint64, s *seam.State) bool {
-	return s.Phase == seam.Ready && s.Order == key && s.Due == 0 && s.Expires == 0 && s.Failures == 0 && s.Error == "" && s.Served == nil
+func isFresh(key uint64, s *journal.State) bool {
+	return s.Phase == journal.Ready && s.Order == key && s.Due == 0 && s.Expires == 0 && s.Failures == 0 && s.Error == "" && s.Served == nil
 }
 
 // identity is the part of an envelope that differs from message to message.
-func (c *coder) identity(e *seam.Envelope) { c.texts(&e.ID, &e.Group) }
+func (c *coder) identity(e *message.Envelope) { c.texts(&e.ID, &e.Group) }
 
 // labelOf codes the rest of an envelope.
-func (c *coder) labelOf(e *seam.Envelope) {
+func (c *coder) labelOf(e *message.Envelope) {
 	c.texts(&e.Exchange, &e.Key)
 	pointer(c, &e.Details, (*coder).details)
 }
 
-func (c *coder) details(d *seam.Details) {
+func (c *coder) details(d *message.Details) {
 	c.texts(&d.CorrelationID, &d.ReplyTo, &d.Type, &d.AppID, &d.UserID, &d.ContentType, &d.ContentEncoding, &d.Expiration)
 	c.time(&d.Timestamp)
 	c.time(&d.Deadline)
@@ -89,7 +91,7 @@ func (c *coder) details(d *seam.Details) {
 	list(c, &d.Deaths, (*coder).death)
 }
 
-func (c *coder) death(d *seam.Death) {
+func (c *coder) death(d *message.Death) {
 	c.texts(&d.Queue, &d.Exchange, &d.Key, &d.Reason, &d.Error, &d.Expiration)
 	signed(c, &d.Count)
 	c.time(&d.Time)

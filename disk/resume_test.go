@@ -11,7 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 const day = 24 * time.Hour
@@ -118,16 +120,16 @@ func TestTopologyComesBack(t *testing.T) {
 
 type ttlPolicy time.Duration
 
-func (p ttlPolicy) Queue(seam.Queue) seam.Rules {
-	return seam.Rules{MessageTTL: seam.Some(time.Duration(p))}
+func (p ttlPolicy) Queue(spec.Queue) spec.Rules {
+	return spec.Rules{MessageTTL: spec.Some(time.Duration(p))}
 }
-func (ttlPolicy) Alternate(seam.Exchange) string { return "amq.fanout" }
+func (ttlPolicy) Alternate(spec.Exchange) string { return "amq.fanout" }
 func (ttlPolicy) DefaultQuorum() bool            { return false }
 
 func TestPoliciesStayInForce(t *testing.T) {
 	acrossRestarts(t, func(t *testing.T, b *warren.Broker, restart restart) {
 		declare(t, b, warren.Queue{Name: "jobs"}, warren.Exchange{Name: "in"}, warren.Binding{Exchange: "amq.fanout", Queue: "jobs"})
-		require.NoError(t, seam.Root.Engine(b).DeclareWith(t.Context(), seam.Topology{}, ttlPolicy(time.Hour)))
+		require.NoError(t, bridge.Root.Admin(b).DeclareWith(t.Context(), spec.Topology{}, ttlPolicy(time.Hour)))
 		b = restart(b, 0)
 		require.NoError(t, warren.Publish(t.Context(), b, "in", "", "unmatched"))
 		assert.Len(t, peek(t, b, "jobs"), 1)
@@ -147,7 +149,7 @@ func TestMessageComesBackWhole(t *testing.T) {
 		require.NoError(t, warren.Publish(t.Context(), b, "amq.topic", "a.b", order{[]string{"tea"}}, warren.WithProperties(sent), warren.Group("g")))
 		d := get[order](t, restart(b, day), "jobs")
 		got := d.Properties()
-		delete(got.Headers, seam.HeaderType)
+		delete(got.Headers, message.HeaderType)
 		assert.Equal(t, sent, got)
 		assert.Equal(t, []any{order{[]string{"tea"}}, "amq.topic", "a.b", "g", 1}, []any{d.Body, d.Exchange(), d.Key(), d.Group(), d.Attempt()})
 	})
@@ -191,11 +193,11 @@ func TestInFlightIsDeliveredAgain(t *testing.T) {
 		require.NoError(t, get[string](t, b, "jobs").Requeue())
 		get[string](t, b, "jobs")
 		b = restart(b, 0)
-		lease, _, err := seam.Root.Engine(b).Take(t.Context(), "jobs")
+		lease, _, err := bridge.Root.Server(b).Take(t.Context(), "jobs")
 		require.NoError(t, err)
 		assert.True(t, lease.Message().Redelivered)
 		assert.Equal(t, 2, lease.Message().Attempt)
-		require.NoError(t, lease.Settle(seam.Outcome{Verb: seam.Release}))
+		require.NoError(t, lease.Settle(message.Outcome{Verb: message.Release}))
 		assert.Equal(t, []string{"in flight", "waiting"}, drain(t, b, "jobs"))
 	})
 }
@@ -355,8 +357,8 @@ func TestDeletedQueueLeavesNothingToItsNamesake(t *testing.T) {
 func TestTransientMessageDoesNotComeBack(t *testing.T) {
 	acrossRestarts(t, func(t *testing.T, b *warren.Broker, restart restart) {
 		declare(t, b, warren.Queue{Name: "jobs"})
-		_, err := seam.Root.Engine(b).Send(t.Context(), &seam.Publishing{
-			Body: []byte("transient"), Envelope: &seam.Envelope{Key: "jobs", Details: &seam.Details{Transient: true}},
+		_, err := bridge.Root.Server(b).Send(t.Context(), &message.Publishing{
+			Body: []byte("transient"), Envelope: &message.Envelope{Key: "jobs", Details: &message.Details{Transient: true}},
 		})
 		require.NoError(t, err)
 		publish(t, b, "jobs", "persistent")

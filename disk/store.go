@@ -15,7 +15,7 @@ import (
 	"github.com/warren/warren/internal/compact"
 )
 
-// store implements [seam.Store].
+// store implements [journal.Store].
 type store struct {
 	db     *bolt.DB
 	file   *os.File // bbolt's own

@@ -13,20 +13,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
 )
 
 // model makes up commits, and knows what they leave.
 type model struct {
 	*rand.Rand
-	records map[uint64]seam.Record
+	records map[uint64]journal.Record
 	live    []uint64
-	late    []seam.Change // whose keys are drawn, and which miss their commit
+	late    []journal.Change // whose keys are drawn, and which miss their commit
 	last    uint64
 }
 
 func newModel(seed uint64) *model {
-	return &model{Rand: rand.New(rand.NewPCG(seed, 0)), records: make(map[uint64]seam.Record)}
+	return &model{Rand: rand.New(rand.NewPCG(seed, 0)), records: make(map[uint64]journal.Record)}
 }
 
 func (m *model) next() uint64 {
@@ -34,26 +35,26 @@ func (m *model) next() uint64 {
 	return m.last
 }
 
-func (m *model) publish() (changes []seam.Change) {
+func (m *model) publish() (changes []journal.Change) {
 	size := m.IntN(100)
 	if m.IntN(30) == 0 {
 		size = []int{halfLeaf(1), pageSize, largeBody, halfLeaf(mostPages), 2 * halfLeaf(mostPages)}[m.IntN(5)] + 4 - m.IntN(24)
 	}
-	r := seam.Record{
+	r := journal.Record{
 		Content: m.next(), Body: bytes.Repeat([]byte{byte(m.last)}, size), Priority: uint8(m.IntN(3) * 100),
-		Envelope: &seam.Envelope{Key: fmt.Sprint("key", m.IntN(2)), ID: []string{"", fmt.Sprint(m.last)}[m.IntN(2)]},
+		Envelope: &message.Envelope{Key: fmt.Sprint("key", m.IntN(2)), ID: []string{"", fmt.Sprint(m.last)}[m.IntN(2)]},
 	}
 	for queue := range max(1, m.IntN(12)-8) {
 		r.Key, r.Queue = m.next(), uint64(queue)
 		r.Order = r.Key
-		changes = append(changes, seam.Change{Op: seam.PutMessage, Record: r})
+		changes = append(changes, journal.Change{Op: journal.PutMessage, Record: r})
 	}
 	return changes
 }
 
 // commit returns about n changes, of which removals in ten are removals.
-func (m *model) commit(n, removals int) (changes []seam.Change) {
-	put := func(copies []seam.Change) {
+func (m *model) commit(n, removals int) (changes []journal.Change) {
+	put := func(copies []journal.Change) {
 		for _, c := range copies {
 			m.records[c.Record.Key], m.live, changes = c.Record, append(m.live, c.Record.Key), append(changes, c)
 		}
@@ -71,10 +72,10 @@ func (m *model) commit(n, removals int) (changes []seam.Change) {
 		}
 		i := m.IntN(len(m.live)) * m.IntN(2)
 		r := m.records[m.live[i]]
-		change := seam.Change{Op: seam.RemoveMessage, Record: seam.Record{Key: r.Key, Content: r.Content}}
+		change := journal.Change{Op: journal.RemoveMessage, Record: journal.Record{Key: r.Key, Content: r.Content}}
 		if dice == removals {
-			r.State = seam.State{Order: m.next(), Failures: r.Failures + 1, Error: "boom"}
-			m.records[r.Key], change.Op, change.Record.State = r, seam.UpdateMessage, r.State
+			r.State = journal.State{Order: m.next(), Failures: r.Failures + 1, Error: "boom"}
+			m.records[r.Key], change.Op, change.Record.State = r, journal.UpdateMessage, r.State
 		} else {
 			delete(m.records, r.Key)
 			m.live = slices.Delete(m.live, i, i+1)
@@ -111,9 +112,9 @@ func TestStoreAgainstModel(t *testing.T) {
 				m.check(t, got)
 			}
 			s := newStore(t, path)
-			var rest []seam.Change
+			var rest []journal.Change
 			for key := range m.records {
-				rest = append(rest, seam.Change{Op: seam.RemoveMessage, Record: seam.Record{Key: key}})
+				rest = append(rest, journal.Change{Op: journal.RemoveMessage, Record: journal.Record{Key: key}})
 			}
 			require.NoError(t, s.Commit(rest))
 			assert.Zero(t, s.tally, "something is left behind")
@@ -175,11 +176,11 @@ func TestLongLivedMessagesDoNotKeepTheirNeighboursRoom(t *testing.T) {
 	s.db.NoSync, s.db.AllocSize = true, 0
 	const rounds, batch, size = 200, 100, 1000
 	for round := range uint64(rounds) {
-		var puts, removals []seam.Change
+		var puts, removals []journal.Change
 		for i := range uint64(batch) {
 			key := 1 + round*batch + i
-			r := seam.Record{Key: key, Content: key, Body: make([]byte, size), Envelope: &seam.Envelope{}}
-			puts, removals = append(puts, seam.Change{Op: seam.PutMessage, Record: r}), append(removals, seam.Change{Op: seam.RemoveMessage, Record: r})
+			r := journal.Record{Key: key, Content: key, Body: make([]byte, size), Envelope: &message.Envelope{}}
+			puts, removals = append(puts, journal.Change{Op: journal.PutMessage, Record: r}), append(removals, journal.Change{Op: journal.RemoveMessage, Record: r})
 		}
 		require.NoError(t, s.Commit(puts))
 		require.NoError(t, s.Commit(removals[1:]))

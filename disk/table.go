@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // tag names the Go type of a value in a table. The numbers are in the format.
@@ -40,7 +40,7 @@ const (
 )
 
 // maxDepth is beyond what the broker accepts, and spares a reader's stack.
-const maxDepth = 2 * seam.MaxTableDepth
+const maxDepth = 2 * message.MaxTableDepth
 
 var errTooDeep = fmt.Errorf("%w: a table is nested too deep", errMalformed)
 
@@ -78,7 +78,7 @@ func (c *coder) value(v any, depth int) any {
 	}
 	t := tagOf(v)
 	if t == tagUnknown {
-		v = seam.CopyValue(v) // which makes a named table a plain one
+		v = message.CopyValue(v) // which makes a named table a plain one
 		t = tagOf(v)
 	}
 	switch unsigned(c, &t); t {
@@ -171,7 +171,7 @@ func (c *coder) ownBytes(b *[]byte) {
 	}
 }
 
-func (c *coder) decimal(d *seam.Decimal) {
+func (c *coder) decimal(d *message.Decimal) {
 	unsigned(c, &d.Scale)
 	signed(c, &d.Value)
 }
@@ -214,7 +214,7 @@ func tagOf(v any) tag {
 		return tagTime
 	case time.Duration:
 		return tagDuration
-	case seam.Decimal:
+	case message.Decimal:
 		return tagDecimal
 	case []string:
 		return tagStrings

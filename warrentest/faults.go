@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // Each fault first takes in what clients have already sent, so that it falls
@@ -42,7 +42,7 @@ func (b *Broker) requireStorable(queue string) {
 	b.t.Helper()
 	waiting, _ := b.Broker.Peek(queue, math.MaxInt) // it may have expired
 	for _, m := range waiting {
-		data, _, err := b.engine.Encode(m.Body, &seam.Envelope{})
+		data, _, err := b.engine.Encode(m.Body, &message.Envelope{})
 		if err == nil && len(data) > b.engine.MaxMessageBytes() {
 			err = warren.ErrTooLarge
 		}

@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/topic"
 )
 
@@ -79,7 +80,7 @@ func Published[T any](b *Broker, exchange, pattern string) []warren.Message[T] {
 			continue
 		}
 		var m warren.Message[T]
-		if err := seam.Root.Decode(b.Broker, p.Message, &m); err != nil {
+		if err := bridge.Root.Decode(b.Broker, p.Message, &m); err != nil {
 			b.fatalf("Published: exchange %q, key %q: %v", exchange, p.Envelope.Key, err)
 		}
 		found = append(found, m)
@@ -94,11 +95,11 @@ type history struct {
 }
 
 type publish struct {
-	seam.Message
+	message.Message
 	routed bool
 }
 
-func (h *history) add(m seam.Message, routed bool) {
+func (h *history) add(m message.Message, routed bool) {
 	if data, ok := m.Body.([]byte); ok {
 		m.Body = bytes.Clone(data) // its consumer may change it
 	}

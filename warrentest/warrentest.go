@@ -20,7 +20,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/amqpserver"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/test/servertest"
 )
 
@@ -39,7 +39,7 @@ type Broker struct {
 
 	t        testing.TB
 	log      *testLog
-	engine   seam.Engine
+	engine   bridge.Simulator
 	server   *amqpserver.Server
 	controls servertest.Controls
 	history  history
@@ -59,10 +59,10 @@ type Broker struct {
 func New(t testing.TB, opts ...warren.Option) *Broker {
 	t.Helper()
 	b := &Broker{t: t, log: &testLog{to: t.Output()}, holders: holders{}}
-	watch, _ := seam.Root.Option(seam.Extension{Fault: b.publishFault, Published: b.history.add}).(warren.Option)
+	watch, _ := bridge.Root.Option(bridge.Extension{Fault: b.publishFault, Published: b.history.add}).(warren.Option)
 	own := []warren.Option{warren.WithLogger(slog.New(slog.NewTextHandler(b.log, nil))), watch}
 	b.Broker = warren.New(append(own, opts...)...)
-	b.engine = seam.Root.Engine(b.Broker)
+	b.engine = bridge.Root.Simulator(b.Broker)
 	b.server = &amqpserver.Server{Broker: b.Broker}
 	b.controls = servertest.Of(b.server)
 	b.controls.AdmitAll()

@@ -102,14 +102,6 @@ type Simulator interface {
 	Restart()
 }
 
-// Engine is all of the above.
-type Engine interface {
-	Server
-	Admin
-	Inspector
-	Simulator
-}
-
 // QueueState is a queue at one moment.
 type QueueState struct {
 	spec.Queue

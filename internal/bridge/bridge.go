@@ -21,7 +21,6 @@ type Accessor interface {
 	Admin(broker any) Admin
 	Inspector(broker any) Inspector
 	Simulator(broker any) Simulator
-	Engine(broker any) Engine
 
 	// Open returns a *warren.Broker that resumes from store, given a
 	// []warren.Option. The broker closes the store, also if Open fails.

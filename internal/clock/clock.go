@@ -8,7 +8,7 @@ import (
 	"github.com/warren/warren/internal/wheel"
 )
 
-// Clock's own time starts as the wall clock's and then counts elapsed time, which
+// Clock keeps its own time, which starts as the wall clock's and then counts elapsed time, which
 // is what waits and TTLs go by. The wall clock is ahead of it by the skew, which
 // changes when the machine is suspended or its time is set. What is stored or
 // shown is wall time.

@@ -92,7 +92,7 @@ func (p *Panic) Unwrap() error {
 	return err
 }
 
-// Recover, when deferred, turns a panic into a *Panic at err.
+// Recover turns a panic into a *Panic at err, when it is deferred.
 func Recover(err *error) {
 	if value := recover(); value != nil {
 		*err = &Panic{value, debug.Stack()}

@@ -7,7 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 type table = map[string]any
@@ -20,12 +21,12 @@ func TestQueueArgumentsRoundTrip(t *testing.T) {
 	}
 	q, err := Queue("q", false, true, args)
 	require.NoError(t, err)
-	require.Equal(t, seam.Queue{
+	require.Equal(t, spec.Queue{
 		Name: "q", Transient: true, AutoDelete: true, LikeRabbitMQ: true, MaxPriority: 9, SingleActive: true, Args: args,
-		Rules: seam.Rules{
-			MessageTTL: seam.Some(time.Duration(0)), Expires: seam.Some(5 * time.Millisecond),
-			DeadLetterExchange: seam.Some(""), DeadLetterKey: seam.Some("k"),
-			MaxLength: seam.Some[int64](1), MaxBytes: seam.Some[int64](2), Overflow: seam.RefuseAndDeadLetter,
+		Rules: spec.Rules{
+			MessageTTL: spec.Some(time.Duration(0)), Expires: spec.Some(5 * time.Millisecond),
+			DeadLetterExchange: spec.Some(""), DeadLetterKey: spec.Some("k"),
+			MaxLength: spec.Some[int64](1), MaxBytes: spec.Some[int64](2), Overflow: spec.RefuseAndDeadLetter,
 		},
 	}, q)
 
@@ -34,9 +35,9 @@ func TestQueueArgumentsRoundTrip(t *testing.T) {
 }
 
 func TestQueueArgsFollowTheRulesAndKeepTheRest(t *testing.T) {
-	q := seam.Queue{
+	q := spec.Queue{
 		Args:  table{"x-max-length": int8(1), "x-expires": 5, "team": "a"},
-		Rules: seam.Rules{MaxLength: seam.Some[int64](1), MessageTTL: seam.Some(time.Microsecond), Overflow: seam.Block},
+		Rules: spec.Rules{MaxLength: spec.Some[int64](1), MessageTTL: spec.Some(time.Microsecond), Overflow: spec.Block},
 	}
 	require.Equal(t, table{"x-max-length": int8(1), "x-message-ttl": int64(1), "x-overflow": "reject-publish", "team": "a"}, QueueArgs(q))
 }
@@ -45,7 +46,7 @@ func TestPolicyKeysHaveNoPrefix(t *testing.T) {
 	definition := table{"max-length": int64(3), "delivery-limit": int64(-1), "overflow": "drop-head"}
 	r, err := PolicyRules(definition)
 	require.NoError(t, err)
-	require.Equal(t, seam.Rules{MaxLength: seam.Some[int64](3), DeliveryLimit: seam.Some[int64](-1), Overflow: seam.Evict}, r)
+	require.Equal(t, spec.Rules{MaxLength: spec.Some[int64](3), DeliveryLimit: spec.Some[int64](-1), Overflow: spec.Evict}, r)
 	require.Equal(t, definition, PolicyDefinition(r))
 
 	_, err = PolicyRules(table{"message-ttl": "soon"})
@@ -60,7 +61,7 @@ func TestExchangeArgumentsRoundTrip(t *testing.T) {
 	args := table{"x-delayed-type": "x-consistent-hash", "alternate-exchange": "other", "hash-header": "h"}
 	x, err := Exchange("x", "x-delayed-message", true, false, false, args)
 	require.NoError(t, err)
-	require.Equal(t, seam.Exchange{Name: "x", Kind: "x-consistent-hash", Delayed: true, Alternate: "other", HashHeader: "h", Args: args}, x)
+	require.Equal(t, spec.Exchange{Name: "x", Kind: "x-consistent-hash", Delayed: true, Alternate: "other", HashHeader: "h", Args: args}, x)
 
 	x.Args = nil
 	require.Equal(t, "x-delayed-message", ExchangeType(x))
@@ -79,9 +80,9 @@ func TestGoOnlyValuesBecomeAMQPs(t *testing.T) {
 }
 
 func TestEnvelopeSurvivesItsHeaders(t *testing.T) {
-	sent := &seam.Envelope{Group: "g", Details: &seam.Details{
+	sent := &message.Envelope{Group: "g", Details: &message.Details{
 		Headers: table{"CC": []any{"c"}}, CC: []string{"c"}, Deadline: time.UnixMilli(1234),
-		Deaths: []seam.Death{
+		Deaths: []message.Death{
 			{Queue: "a", Exchange: "x", Key: "k", Reason: "rejected", Error: "boom", Count: 2, Time: time.Unix(2, 0), First: true},
 			{Queue: "b", Key: "k", CC: []string{"c"}, Reason: "expired", Count: 1, Time: time.Unix(1, 0), Expiration: "5"},
 		},
@@ -89,7 +90,7 @@ func TestEnvelopeSurvivesItsHeaders(t *testing.T) {
 	headers := Headers(sent)
 	require.Equal(t, "a", headers["x-first-death-queue"])
 
-	got := &seam.Envelope{Details: &seam.Details{Deaths: TakeDeaths(headers)}}
+	got := &message.Envelope{Details: &message.Details{Deaths: TakeDeaths(headers)}}
 	require.NoError(t, SetHeaders(got, headers))
 	require.Equal(t, sent, got)
 }
@@ -101,10 +102,10 @@ func TestConsumerTimeoutIsTheSmallerOfArgumentAndPolicy(t *testing.T) {
 	require.Equal(t, definition, PolicyDefinition(policy))
 
 	for declared, want := range map[any]time.Duration{int16(1000): time.Second, int64(1) << 62: 2 * time.Second, "soon": 2 * time.Second} {
-		q := seam.Queue{Policy: policy, Args: table{"x-consumer-timeout": declared}}
-		require.Equal(t, seam.Some(want), ConsumerTimeout(q), declared)
+		q := spec.Queue{Policy: policy, Args: table{"x-consumer-timeout": declared}}
+		require.Equal(t, spec.Some(want), ConsumerTimeout(q), declared)
 	}
-	require.False(t, ConsumerTimeout(seam.Queue{}).Set)
+	require.False(t, ConsumerTimeout(spec.Queue{}).Set)
 
 	_, err = PolicyRules(table{"consumer-timeout": int64(-1)})
 	require.ErrorContains(t, err, "consumer-timeout: -1 is negative")

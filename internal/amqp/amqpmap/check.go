@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 // MaxMilliseconds is RabbitMQ's longest TTL or expiry: ten years.
@@ -50,8 +50,8 @@ func text(value any) *ArgError {
 }
 
 func shortText(value any) *ArgError {
-	if s, _ := value.(string); len(s) > seam.MaxName {
-		return &ArgError{Problem: fmt.Sprintf("%d bytes, and the most is %d", len(s), seam.MaxName), Term: fmt.Sprintf("{value_too_long,%d}", len(s))}
+	if s, _ := value.(string); len(s) > spec.MaxName {
+		return &ArgError{Problem: fmt.Sprintf("%d bytes, and the most is %d", len(s), spec.MaxName), Term: fmt.Sprintf("{value_too_long,%d}", len(s))}
 	}
 	return text(value)
 }

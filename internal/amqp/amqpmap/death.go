@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 const (
@@ -14,7 +14,7 @@ const (
 
 // PutDeaths sets x-death, x-first-death-* and x-last-death-* in headers, unless
 // there are no deaths. The handler's error is x-warren-error in its entry.
-func PutDeaths(headers map[string]any, deaths []seam.Death) {
+func PutDeaths(headers map[string]any, deaths []message.Death) {
 	if len(deaths) == 0 {
 		return
 	}
@@ -28,21 +28,21 @@ func PutDeaths(headers map[string]any, deaths []seam.Death) {
 			entry["original-expiration"] = d.Expiration
 		}
 		if d.Error != "" {
-			entry[seam.HeaderError] = d.Error
+			entry[message.HeaderError] = d.Error
 		}
 		if entries[i] = entry; d.First {
 			first = d
 		}
 	}
 	headers[HeaderDeath] = entries
-	for prefix, d := range map[string]seam.Death{firstDeath: first, lastDeath: deaths[0]} {
+	for prefix, d := range map[string]message.Death{firstDeath: first, lastDeath: deaths[0]} {
 		headers[prefix+"queue"], headers[prefix+"reason"], headers[prefix+"exchange"] = d.Queue, d.Reason, d.Exchange
 	}
 }
 
 // TakeDeaths is the reverse of [PutDeaths], and removes what it reads. It skips
 // entries that are not tables.
-func TakeDeaths(headers map[string]any) (deaths []seam.Death) {
+func TakeDeaths(headers map[string]any) (deaths []message.Death) {
 	entries, _ := headers[HeaderDeath].([]any)
 	for _, item := range entries {
 		entry, ok := item.(map[string]any)
@@ -53,9 +53,9 @@ func TakeDeaths(headers map[string]any) (deaths []seam.Death) {
 			s, _ := entry[name].(string)
 			return s
 		}
-		d := seam.Death{
+		d := message.Death{
 			Queue: field("queue"), Exchange: field("exchange"), Reason: field("reason"),
-			Expiration: field("original-expiration"), Error: field(seam.HeaderError),
+			Expiration: field("original-expiration"), Error: field(message.HeaderError),
 		}
 		n, _ := Int(entry["count"])
 		d.Count = int(n)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 // AlternateExchange names an exchange argument, and the policy key too.
@@ -27,8 +27,8 @@ var ErrExchangeType = errors.New("unknown exchange type")
 
 // Exchange returns the exchange that RabbitMQ makes of a declaration, with args
 // kept. Its error is an [*ArgError] or [ErrExchangeType].
-func Exchange(name, kind string, durable, autoDelete, internal bool, args map[string]any) (seam.Exchange, error) {
-	x := seam.Exchange{Name: name, Kind: kind, Transient: !durable, AutoDelete: autoDelete, Internal: internal, Args: args}
+func Exchange(name, kind string, durable, autoDelete, internal bool, args map[string]any) (spec.Exchange, error) {
+	x := spec.Exchange{Name: name, Kind: kind, Transient: !durable, AutoDelete: autoDelete, Internal: internal, Args: args}
 	if x.Delayed = kind == delayedType; x.Delayed {
 		if x.Kind, _ = args[delayedTypeArg].(string); !slices.Contains(exchangeKinds, x.Kind) {
 			return x, &ArgError{delayedTypeArg, fmt.Sprintf("it must be one of %q", exchangeKinds), "invalid_exchange_type"}
@@ -63,7 +63,7 @@ func Alternate(table map[string]any) (string, error) {
 }
 
 // ExchangeType is the type that declares x.
-func ExchangeType(x seam.Exchange) string {
+func ExchangeType(x spec.Exchange) string {
 	if x.Delayed {
 		return delayedType
 	}
@@ -72,7 +72,7 @@ func ExchangeType(x seam.Exchange) string {
 
 // ExchangeArgs returns the arguments that declare x: those in x.Args, brought up
 // to date with its fields. A policy's alternate exchange is left out.
-func ExchangeArgs(x seam.Exchange) map[string]any {
+func ExchangeArgs(x spec.Exchange) map[string]any {
 	args := convertTable(x.Args)
 	for name, value := range map[string]string{AlternateExchange: x.Alternate, hashHeader: x.HashHeader, hashProperty: x.HashProperty} {
 		if value != "" {

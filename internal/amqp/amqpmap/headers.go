@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 )
 
 // Headers that stand for fields of an envelope or a message.
@@ -20,7 +21,7 @@ const (
 
 // Headers returns a new table of the headers that env has on the wire, or nil
 // if it has none: its own in AMQP's types, its group, deadline and deaths.
-func Headers(env *seam.Envelope) map[string]any {
+func Headers(env *message.Envelope) map[string]any {
 	d := env.Read()
 	if len(d.Headers)+len(d.Deaths)+len(env.Group) == 0 && d.Deadline.IsZero() {
 		return nil
@@ -44,7 +45,7 @@ func Headers(env *seam.Envelope) map[string]any {
 // CC is copied to its field and stays. Deaths stay too, since RabbitMQ 4 does
 // not believe a publisher's: a consumer calls [TakeDeaths] first. Its error is
 // an [*ArgError].
-func SetHeaders(env *seam.Envelope, headers map[string]any) (err error) {
+func SetHeaders(env *message.Envelope, headers map[string]any) (err error) {
 	d := env.Details
 	d.Headers = headers
 	if d.CC, err = routingKeys(headers, HeaderCC); err != nil {
@@ -54,7 +55,7 @@ func SetHeaders(env *seam.Envelope, headers map[string]any) (err error) {
 		return err
 	}
 	delete(headers, HeaderBCC)
-	if group, _ := headers[HeaderGroup].(string); group != "" && len(group) <= seam.MaxName {
+	if group, _ := headers[HeaderGroup].(string); group != "" && len(group) <= spec.MaxName {
 		env.Group = group
 		delete(headers, HeaderGroup)
 	}

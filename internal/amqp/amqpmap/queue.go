@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/spec"
 )
 
 // argPrefix turns a policy key into the name of a queue argument.
@@ -56,14 +56,14 @@ var queueKeys = []queueKey{
 
 var queueType = oneOf(`"unsupported queue type '%s'"`, "classic", "quorum")
 
-var overflows = map[string]seam.Overflow{
-	"drop-head": seam.Evict, "reject-publish": seam.Refuse, "reject-publish-dlx": seam.RefuseAndDeadLetter,
+var overflows = map[string]spec.Overflow{
+	"drop-head": spec.Evict, "reject-publish": spec.Refuse, "reject-publish-dlx": spec.RefuseAndDeadLetter,
 }
 
 // Queue returns the queue that RabbitMQ makes of a declaration, with
 // LikeRabbitMQ set and args kept. Its error is an [*ArgError].
-func Queue(name string, durable, autoDelete bool, args map[string]any) (seam.Queue, error) {
-	q := seam.Queue{
+func Queue(name string, durable, autoDelete bool, args map[string]any) (spec.Queue, error) {
+	q := spec.Queue{
 		Name: name, Transient: !durable, AutoDelete: autoDelete, LikeRabbitMQ: true, Args: args,
 		Quorum: args["x-queue-type"] == "quorum", SingleActive: args["x-single-active-consumer"] == true,
 	}
@@ -101,7 +101,7 @@ func ConsumerPriority(args map[string]any) (int, error) {
 }
 
 // QueueType is q's x-queue-type.
-func QueueType(q seam.Queue) string {
+func QueueType(q spec.Queue) string {
 	if q.Quorum {
 		return "quorum"
 	}
@@ -111,11 +111,11 @@ func QueueType(q seam.Queue) string {
 // QueueArgs returns the arguments that declare q: those in q.Args, brought up to
 // date with its fields. Defaults and policies are left out. AMQP has no name for
 // NewestFirst, which is left out too, or for Block, which becomes reject-publish.
-func QueueArgs(q seam.Queue) map[string]any {
+func QueueArgs(q spec.Queue) map[string]any {
 	args := convertTable(q.Args)
 	writeRules(args, argPrefix, q.Rules)
 	if q.MaxPriority > 0 {
-		putInt(args, "x-max-priority", seam.Some(int64(q.MaxPriority)))
+		putInt(args, "x-max-priority", spec.Some(int64(q.MaxPriority)))
 	}
 	if q.SingleActive {
 		args["x-single-active-consumer"] = true
@@ -128,7 +128,7 @@ func QueueArgs(q seam.Queue) map[string]any {
 
 // QueueArgNames lists the arguments that a queue of q's type takes, which are
 // those that a second declaration must repeat.
-func QueueArgNames(q seam.Queue) (names []string) {
+func QueueArgNames(q spec.Queue) (names []string) {
 	for _, k := range queueKeys {
 		if k.takes&typeOf(q) != 0 {
 			names = append(names, argPrefix+k.key)
@@ -145,7 +145,7 @@ func moveAfter(names []string, name, after string) []string {
 	return slices.Insert(names, slices.Index(names, after)+1, name)
 }
 
-func typeOf(q seam.Queue) queueTypes {
+func typeOf(q spec.Queue) queueTypes {
 	if q.Quorum {
 		return quorum
 	}
@@ -154,14 +154,14 @@ func typeOf(q seam.Queue) queueTypes {
 
 // PolicyRules returns what a policy's definition says about queues, and ignores
 // its other keys. Its error is an [*ArgError].
-func PolicyRules(definition map[string]any) (seam.Rules, error) {
+func PolicyRules(definition map[string]any) (spec.Rules, error) {
 	r, err := rules(definition, "")
 	r.ConsumerTimeout = timeoutIn(definition, consumerTimeout)
 	return r, cmp.Or(err, count.apply(definition, consumerTimeout))
 }
 
 // PolicyDefinition is the reverse of [PolicyRules].
-func PolicyDefinition(r seam.Rules) map[string]any {
+func PolicyDefinition(r spec.Rules) map[string]any {
 	definition := map[string]any{}
 	writeRules(definition, "", r)
 	if r.ConsumerTimeout.Set {
@@ -175,35 +175,35 @@ func PolicyDefinition(r seam.Rules) map[string]any {
 const consumerTimeout = "consumer-timeout"
 
 // ConsumerTimeout returns the smaller of q's x-consumer-timeout and its policy's.
-func ConsumerTimeout(q seam.Queue) seam.Optional[time.Duration] {
+func ConsumerTimeout(q spec.Queue) spec.Optional[time.Duration] {
 	q.Rules.ConsumerTimeout = timeoutIn(q.Args, argPrefix+consumerTimeout)
 	return q.Effective().ConsumerTimeout
 }
 
-func timeoutIn(table map[string]any, name string) seam.Optional[time.Duration] {
+func timeoutIn(table map[string]any, name string) spec.Optional[time.Duration] {
 	ms, ok := Int(table[name])
-	return seam.Optional[time.Duration]{Value: time.Duration(min(max(ms, 0), MaxMilliseconds)) * time.Millisecond, Set: ok}
+	return spec.Optional[time.Duration]{Value: time.Duration(min(max(ms, 0), MaxMilliseconds)) * time.Millisecond, Set: ok}
 }
 
-func rules(table map[string]any, prefix string) (seam.Rules, error) {
+func rules(table map[string]any, prefix string) (spec.Rules, error) {
 	for _, k := range queueKeys {
 		if err := k.check.apply(table, prefix+k.key); err != nil {
-			return seam.Rules{}, err
+			return spec.Rules{}, err
 		}
 	}
-	number := func(key string) (o seam.Optional[int64]) {
+	number := func(key string) (o spec.Optional[int64]) {
 		o.Value, o.Set = Int(table[prefix+key])
 		return o
 	}
-	duration := func(key string) seam.Optional[time.Duration] {
+	duration := func(key string) spec.Optional[time.Duration] {
 		ms := number(key)
-		return seam.Optional[time.Duration]{Value: time.Duration(ms.Value) * time.Millisecond, Set: ms.Set}
+		return spec.Optional[time.Duration]{Value: time.Duration(ms.Value) * time.Millisecond, Set: ms.Set}
 	}
-	name := func(key string) (o seam.Optional[string]) {
+	name := func(key string) (o spec.Optional[string]) {
 		o.Value, o.Set = table[prefix+key].(string)
 		return o
 	}
-	return seam.Rules{
+	return spec.Rules{
 		MessageTTL: duration("message-ttl"), Expires: duration("expires"),
 		DeadLetterExchange: name("dead-letter-exchange"), DeadLetterKey: name("dead-letter-routing-key"),
 		MaxLength: number("max-length"), MaxBytes: number("max-length-bytes"),
@@ -211,11 +211,11 @@ func rules(table map[string]any, prefix string) (seam.Rules, error) {
 	}, nil
 }
 
-func writeRules(table map[string]any, prefix string, r seam.Rules) {
-	duration := func(key string, d seam.Optional[time.Duration]) {
-		putInt(table, prefix+key, seam.Optional[int64]{Value: Milliseconds(d.Value), Set: d.Set})
+func writeRules(table map[string]any, prefix string, r spec.Rules) {
+	duration := func(key string, d spec.Optional[time.Duration]) {
+		putInt(table, prefix+key, spec.Optional[int64]{Value: Milliseconds(d.Value), Set: d.Set})
 	}
-	name := func(key string, s seam.Optional[string]) {
+	name := func(key string, s spec.Optional[string]) {
 		if delete(table, prefix+key); s.Set {
 			table[prefix+key] = s.Value
 		}
@@ -227,17 +227,17 @@ func writeRules(table map[string]any, prefix string, r seam.Rules) {
 	putInt(table, prefix+"max-length", r.MaxLength)
 	putInt(table, prefix+"max-length-bytes", r.MaxBytes)
 	putInt(table, prefix+"delivery-limit", r.DeliveryLimit)
-	var overflow seam.Optional[string]
+	var overflow spec.Optional[string]
 	for word, o := range overflows {
-		if o == r.Overflow || o == seam.Refuse && r.Overflow == seam.Block {
-			overflow = seam.Some(word)
+		if o == r.Overflow || o == spec.Refuse && r.Overflow == spec.Block {
+			overflow = spec.Some(word)
 		}
 	}
 	name("overflow", overflow)
 }
 
 // putInt leaves an equal number in the width that it has.
-func putInt(table map[string]any, name string, n seam.Optional[int64]) {
+func putInt(table map[string]any, name string, n spec.Optional[int64]) {
 	if have, ok := Int(table[name]); !n.Set {
 		delete(table, name)
 	} else if !ok || have != n.Value {

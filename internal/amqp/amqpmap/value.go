@@ -1,4 +1,4 @@
-// Package amqpmap maps between the seam's types and AMQP's names, both ways:
+// Package amqpmap maps between the broker's types and AMQP's names, both ways:
 // queue and exchange arguments, policy keys, and headers. Tables are plain
 // map[string]any, nested ones too, and whole numbers have an integer type.
 package amqpmap
@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // ArgError says what is wrong with one argument or policy key.
@@ -47,7 +47,7 @@ func convertTable(table map[string]any) map[string]any {
 	return converted
 }
 
-// Value gives AMQP's form to a value that [seam.CopyTable] allows. An int, a
+// Value gives AMQP's form to a value that [message.CopyTable] allows. An int, a
 // uint and a uint64 become an int64, or their digits if that is too small; a
 // time.Duration becomes nanoseconds; and a []string becomes a []any.
 func Value(value any) any {
@@ -124,7 +124,7 @@ func TypeName(value any) string {
 		return "float"
 	case float64:
 		return "double"
-	case seam.Decimal:
+	case message.Decimal:
 		return "decimal"
 	case string:
 		return "longstr"

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 // nested returns a codec for a table or an array, whose items are at depth.
@@ -18,8 +18,8 @@ func (c *codec) nested(depth int) codec {
 	if c.err != nil {
 		return codec{}
 	}
-	if len(inner.b) > 0 && depth > seam.MaxTableDepth {
-		inner.fail(malformed("table: it is nested more than %d deep", seam.MaxTableDepth))
+	if len(inner.b) > 0 && depth > message.MaxTableDepth {
+		inner.fail(malformed("table: it is nested more than %d deep", message.MaxTableDepth))
 	}
 	return inner
 }
@@ -78,7 +78,7 @@ func (c *codec) readValue(depth int) any {
 	case 'd':
 		return math.Float64frombits(c.readLongLong())
 	case 'D':
-		return seam.Decimal{Scale: c.readOctet(), Value: int32(c.readLong())}
+		return message.Decimal{Scale: c.readOctet(), Value: int32(c.readLong())}
 	case 'S':
 		return string(c.take(c.readLong()))
 	case 'x':
@@ -163,7 +163,7 @@ func appendValue(b []byte, value any) []byte {
 		return be.AppendUint32(append(b, 'f'), math.Float32bits(v))
 	case float64:
 		return be.AppendUint64(append(b, 'd'), math.Float64bits(v))
-	case seam.Decimal:
+	case message.Decimal:
 		return be.AppendUint32(append(b, 'D', v.Scale), uint32(v.Value))
 	case string:
 		return appendText(append(b, 'S'), v)

@@ -13,13 +13,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 func everyType() map[string]any {
 	return map[string]any{
 		"t": true, "f": false, "b": int8(-1), "B": uint8(255), "s": int16(-2), "u": uint16(2), "I": int32(-3), "i": uint32(3),
-		"l": int64(math.MinInt64), "float": float32(1.5), "d": math.Pi, "D": seam.Decimal{Scale: 2, Value: -199},
+		"l": int64(math.MinInt64), "float": float32(1.5), "d": math.Pi, "D": message.Decimal{Scale: 2, Value: -199},
 		"S": "訊息", "x": []byte{0, frameEnd}, "T": time.Unix(1700000000, 0), "V": nil,
 		"A": []any{int32(1), []any{}, map[string]any{}}, "F": map[string]any{"k": "v"},
 	}
@@ -95,7 +95,7 @@ func TestMalformedTables(t *testing.T) {
 		"endless bytes":   "\x01kx\xff\xff\xff\xff",
 		"endless array":   "\x01kA\xff\xff\xff\xff",
 		"bad inner table": "\x01kF\x00\x00\x00\x02\x01k",
-		"too deep":        string(nest(seam.MaxTableDepth + 1)),
+		"too deep":        string(nest(message.MaxTableDepth + 1)),
 	} {
 		_, err := ParseFields([]byte(fields))
 		require.ErrorIs(t, err, ErrMalformed, name)
@@ -103,9 +103,9 @@ func TestMalformedTables(t *testing.T) {
 }
 
 func TestDeepestTableIsOneThatTheBrokerAllows(t *testing.T) {
-	table, err := ParseFields(nest(seam.MaxTableDepth))
+	table, err := ParseFields(nest(message.MaxTableDepth))
 	require.NoError(t, err)
-	_, err = seam.CopyTable(table)
+	_, err = message.CopyTable(table)
 	require.NoError(t, err)
 }
 
@@ -189,8 +189,8 @@ func rewrite(f Frame) ([]byte, error) {
 
 func FuzzTable(f *testing.F) {
 	f.Add(appendTable(nil, everyType())[4:])
-	f.Add(nest(seam.MaxTableDepth))
-	f.Add(nest(seam.MaxTableDepth + 1))
+	f.Add(nest(message.MaxTableDepth))
+	f.Add(nest(message.MaxTableDepth + 1))
 	f.Add([]byte("\x01kS\xff\xff\xff\xff"))
 	f.Add([]byte("\x01kL\x00\x00\x00\x00\x00\x00\x00\x01\x01kV"))
 
