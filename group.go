@@ -30,24 +30,27 @@ func (g *groups) isFree(key string) bool {
 	return !led
 }
 
-// lead gives the group a leader, and reports false if it has one.
-func (g *groups) lead(key string) bool {
-	free := g.isFree(key)
-	if free {
+// lead notes that a group has a leader.
+func (g *groups) lead(key string) {
+	if g.isFree(key) {
 		g.followers.Put(key, nil)
 	}
-	return free
 }
 
-// follow has e wait behind its group's leader.
-func (g *groups) follow(e *entry) {
-	others := g.followers.Get(e.env.Group)
+// join makes e its group's leader if there is none, and otherwise a follower, which
+// the caller then puts in waiting.
+func (g *groups) join(e *entry) (leads bool) {
+	others, led := g.followers.Lookup(e.env.Group)
+	if !led {
+		g.followers.Put(e.env.Group, nil)
+		return true
+	}
 	if others == nil {
 		others = new(followers)
 		g.followers.Put(e.env.Group, others)
 	}
 	others.Push(uint64(e.rank), struct{}{})
-	g.waiting.push(e)
+	return false
 }
 
 // unfollow is for an entry that has been taken out of waiting.

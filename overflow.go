@@ -62,9 +62,12 @@ func (u *usage) add(at location, count, size int) {
 // count follows an entry into a place, or with a sign of -1 out of it.
 func (l *limits) count(e *entry, p place, sign int) {
 	if p != ready && p != groupWaiting || l.q.rules.MaxBytes.Set {
-		l.add(e.at(p), sign, sign*e.size())
+		l.addEntry(e, p, sign)
 	}
 }
+
+// addEntry is apart so that count is inlined.
+func (u *usage) addEntry(e *entry, p place, sign int) { u.add(e.at(p), sign, sign*e.size()) }
 
 // recount follows a change of the rules or of the bodies.
 func (l *limits) recount() {

@@ -219,13 +219,13 @@ func (q *queue) arrive(e *entry) {
 
 // joinGroup makes e ready, unless it has to wait for its group.
 func (q *queue) joinGroup(e *entry) {
-	if e.env.Group == "" || q.groups.lead(e.env.Group) {
+	if e.env.Group == "" || q.groups.join(e) {
 		q.makeReady(e)
 		return
 	}
 	e.moveTo(groupWaiting)
 	q.limits.count(e, groupWaiting, 1)
-	q.groups.follow(e)
+	q.groups.waiting.push(e)
 }
 
 // passGroupOn follows the departure of an entry that led its group, if it has one.
