@@ -34,6 +34,8 @@ func (accessor) Open(store journal.Store, options any) (any, error) {
 	return openStored(store, options.([]Option))
 }
 
+func (accessor) Store(broker any) journal.Store { return broker.(*Broker).journal.Store() }
+
 func (accessor) Connect(options any, dial func(bridge.Host) (bridge.Remote, error)) (any, error) {
 	return dialRemote(options.([]Option), dial)
 }

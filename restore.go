@@ -11,6 +11,7 @@ import (
 	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/spec"
 )
 
@@ -22,7 +23,10 @@ func openStored(store journal.Store, opts []Option) (*Broker, error) {
 	r.moved = btree.NewG(16, func(a, b *restoredEntry) bool { return a.ticket.record.order < b.ticket.record.order })
 	err := b.bus.handlers.Err()
 	if err == nil {
-		err = cmp.Or(store.Load(r.define, r.add), r.err)
+		err = cmp.Or(store.Load(r.define, r.list), r.err)
+	}
+	if err == nil {
+		err = r.read(store)
 	}
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
@@ -39,6 +43,7 @@ type restorer struct {
 	queues  map[uint64]*queue
 	moved   *btree.BTreeG[*restoredEntry] // their place is after their key, so they wait until the keys get there
 	grouped []restoredEntry               // they join last, since a retry leads its group wherever it stands
+	listed  []journal.Record
 	orphans []journal.Change
 	last    uint64
 	err     error
@@ -82,6 +87,31 @@ func (r *restorer) define(d journal.Definition) {
 		bound.storeKey = d.Key
 		bound.from.bind(bound)
 	}
+}
+
+func (r *restorer) list(m *journal.Summary) {
+	r.listed = append(r.listed, journal.Record{Key: m.Key, Queue: m.Queue, Content: m.Content, Priority: m.Priority, State: m.State})
+}
+
+// read fetches the contents of the messages that Load has listed, and adds them.
+func (r *restorer) read(store journal.Store) error {
+	for records := range slices.Chunk(r.listed, 1024) {
+		keys := make([]uint64, len(records))
+		for i := range records {
+			keys[i] = records[i].Key
+		}
+		err := store.Read(keys, func(key uint64, body []byte, envelope *message.Envelope) {
+			i, _ := slices.BinarySearch(keys, key)
+			records[i].Body, records[i].Envelope = body, envelope
+		})
+		if err != nil {
+			return err
+		}
+		for i := range records {
+			r.add(&records[i])
+		}
+	}
+	return nil
 }
 
 func (r *restorer) add(record *journal.Record) {

@@ -22,6 +22,8 @@ import (
 
 // gatedStore is a store whose commits end when a test says so.
 type gatedStore struct {
+	journal.Store // for the methods that the broker does not call
+
 	definitions []journal.Definition
 	records     []journal.Record
 	loadError   error
@@ -31,14 +33,23 @@ type gatedStore struct {
 	closed  bool
 }
 
-func (s *gatedStore) Load(definition func(journal.Definition), message func(*journal.Record)) error {
+func (s *gatedStore) Load(definition func(journal.Definition), summary func(*journal.Summary)) error {
 	for _, d := range s.definitions {
 		definition(d)
 	}
 	for _, r := range s.records {
-		message(&r)
+		summary(&journal.Summary{Key: r.Key, Queue: r.Queue, Content: r.Content, Size: len(r.Body), Priority: r.Priority, State: r.State})
 	}
 	return s.loadError
+}
+
+func (s *gatedStore) Read(keys []uint64, visit func(uint64, []byte, *message.Envelope)) error {
+	for _, r := range s.records {
+		if slices.Contains(keys, r.Key) {
+			visit(r.Key, r.Body, r.Envelope)
+		}
+	}
+	return nil
 }
 
 func (s *gatedStore) Commit(changes []journal.Change) error {

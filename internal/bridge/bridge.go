@@ -25,6 +25,8 @@ type Accessor interface {
 	// Open returns a *warren.Broker that resumes from store, given a
 	// []warren.Option. The broker closes the store, also if Open fails.
 	Open(store journal.Store, options any) (any, error)
+	// Store returns the store of a *warren.Broker, or nil if it is in memory.
+	Store(broker any) journal.Store
 	// Connect returns a warren.Bus on the Remote that dial makes, given a
 	// []warren.Option.
 	Connect(options any, dial func(Host) (Remote, error)) (any, error)

@@ -45,6 +45,14 @@ type Staged struct {
 // New returns a journal for store.
 func New(store Store, owner Owner) *Journal { return &Journal{store: store, owner: owner} }
 
+// Store returns the store, or nil for a nil journal.
+func (j *Journal) Store() Store {
+	if j == nil {
+		return nil
+	}
+	return j.store
+}
+
 // Resume has the sequence go on from the greatest number that the store holds.
 func (j *Journal) Resume(last uint64) { j.sequence.Store(last) }
 
