@@ -10,7 +10,7 @@ import (
 // the last of them. bbolt rewrites a whole page for any change, so this writes
 // no more than a value for each message would, and spares most of its work.
 
-// entry is one queue's copy, with its parts still encoded.
+// entry is one queue's copy of a message, with its parts still encoded.
 type entry struct {
 	key, queue uint64
 	state      []byte // empty: fresh
@@ -38,7 +38,13 @@ const (
 // mostFraming bounds the bytes that a message takes beyond its parts.
 const mostFraming = 3*binary.MaxVarintLen64 + 4*binary.MaxVarintLen32 + 2
 
-func (m *entry) size() int { return len(m.state) + len(m.identity) + len(m.label) + len(m.body) }
+// size is the most that m's parts take in a block.
+func (m *entry) size() int {
+	if m.apart != 0 {
+		return len(m.state)
+	}
+	return len(m.state) + len(m.identity) + len(m.label) + len(m.body)
+}
 
 // blockState is what a message in a block takes from those before it.
 type blockState struct {
@@ -54,7 +60,8 @@ func appendPart(data, part []byte) []byte {
 func (b *blockState) appendHead(data []byte, m *entry) []byte {
 	data = append(binary.AppendUvarint(binary.AppendUvarint(data, m.key-b.key), m.queue), 0)
 	parts, partsAt := byte(0), len(data)-1
-	if b.key = m.key; len(m.state) > 0 {
+	b.key = m.key
+	if len(m.state) > 0 {
 		parts, data = parts|hasState, appendPart(data, m.state)
 	}
 	if m.apart != 0 {
@@ -89,17 +96,27 @@ func (b *blockReader) next(m *entry) bool {
 	if b.left() == 0 {
 		return false
 	}
+	size := b.head(m)
+	if m.apart == 0 {
+		m.body = b.take(size)
+	}
+	return b.err == nil
+}
+
+// head reads what appendHead wrote, and returns the size of the body that follows.
+func (b *blockReader) head(m *entry) uint64 {
 	*m = entry{key: b.key + b.readUint(), queue: b.readUint()}
 	parts := b.readUint()
 	if m.key <= b.key || parts >= 2*isApart {
 		b.fail(errMalformed)
 	}
-	if b.key = m.key; parts&hasState != 0 {
+	b.key = m.key
+	if parts&hasState != 0 {
 		m.state = b.part()
 	}
 	if parts&isApart != 0 {
 		m.apart = b.readUint()
-		return b.err == nil
+		return 0
 	}
 	if parts&hasPriority != 0 {
 		m.priority = uint8(min(b.readUint(), math.MaxUint8))
@@ -110,6 +127,6 @@ func (b *blockReader) next(m *entry) bool {
 	if parts&hasLabel != 0 {
 		b.label = b.part()
 	}
-	m.label, m.body = b.label, b.part()
-	return b.err == nil
+	m.label = b.label
+	return b.readUint()
 }

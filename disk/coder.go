@@ -3,6 +3,7 @@ package disk
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/warren/warren/internal/spec"
@@ -17,7 +18,10 @@ type coder struct {
 	err     error // the first; after it, reading gives zeros
 }
 
-var errMalformed = errors.New("a record is malformed")
+var (
+	errMalformed    = errors.New("a record is malformed")
+	errUnknownField = fmt.Errorf("%w, or has a field that this build does not know", errMalformed)
+)
 
 func reader(data []byte) coder { return coder{data: data, reading: true} }
 
@@ -96,7 +100,8 @@ func (c *coder) flags(flags ...*bool) {
 			bits |= 1 << i
 		}
 	}
-	if unsigned(c, &bits); !c.reading {
+	unsigned(c, &bits)
+	if !c.reading {
 		return
 	}
 	for i, flag := range flags {
@@ -129,7 +134,8 @@ func (c *coder) length(n int, present bool) (int, bool) {
 	if present {
 		coded = uint64(n) + 1
 	}
-	if unsigned(c, &coded); coded == 0 {
+	unsigned(c, &coded)
+	if coded == 0 {
 		return 0, false
 	}
 	if c.reading && coded-1 > uint64(c.left()) {

@@ -1,129 +1,160 @@
 package disk
 
 import (
-	"bytes"
-	"encoding/binary"
+	"cmp"
+	"errors"
 	"fmt"
-	"sync"
 
-	bolt "go.etcd.io/bbolt"
-
+	"github.com/warren/warren"
 	"github.com/warren/warren/internal/journal"
-	"github.com/warren/warren/internal/message"
 )
 
 func (s *store) Commit(changes []journal.Change) error {
-	w, _ := writers.Get().(*writer)
-	defer w.recycle()
-	err := s.transact(true, func(tx *bolt.Tx) error {
-		w.store = s
-		w.definitions.open(tx, definitionsBucket, &s.tally)
-		w.messages.open(tx, messagesBucket, &s.tally)
-		w.contents.open(tx, contentsBucket, &s.tally)
-		for i := range changes {
-			if err := w.changeDefinition(&changes[i]); err != nil {
-				return err
-			}
-		}
-		if err := w.changeMessages(changes); err != nil {
-			return err
-		}
-		return putHeader(tx, tallyKey, s.tally.records, s.tally.checksums)
-	})
-	if s.written = err == nil; err != nil {
-		return fmt.Errorf("writing %q: %w", s.path, err)
+	s.committing.Lock()
+	defer s.committing.Unlock()
+	return s.writeError(s.commit(changes))
+}
+
+func (s *store) writeError(err error) error {
+	if err != nil {
+		return fmt.Errorf("writing %q: %w", s.main.path, err)
 	}
 	return nil
 }
 
-// writer applies one commit.
-type writer struct {
-	*store
-	definitions, messages, contents bucket
-
-	key         [pieceKeySize]byte
-	edits       []edit
-	contentKeys []uint64
-	shared      map[uint64]bool // the contents that several new messages have
-	toCome      int             // the bytes of new bodies that are not yet in a block
-
-	parts     coder             // states, identities and labels
-	labelled  *message.Envelope // whose label is lastLabel
-	lastLabel []byte
-
-	block blockState // of the one being written
-	limit int        // on its size
-}
-
-// writers lend their buffers from commit to commit, and an idle store holds none.
-var writers = sync.Pool{New: func() any { return new(writer) }}
-
-func (w *writer) recycle() {
-	*w = writer{
-		messages: bucket{values: w.messages.values[:0]}, contents: bucket{values: w.contents.values[:0]},
-		edits: w.edits[:0], contentKeys: w.contentKeys[:0], parts: coder{data: w.parts.data[:0]},
+func (s *store) commit(changes []journal.Change) error {
+	if s.isClosing() {
+		return warren.ErrClosed
 	}
-	writers.Put(w)
-}
-
-func (w *writer) keyOf(n uint64) []byte { return binary.BigEndian.AppendUint64(w.key[:0], n) }
-
-func (w *writer) changeDefinition(c *journal.Change) error {
-	if c.Definition == nil {
-		return nil
-	}
-	key := w.keyOf(c.Definition.Key)
-	if _, err := w.definitions.remove(key); err != nil || c.Op == journal.RemoveDefinition {
+	f, err := encode(changes)
+	if err != nil {
 		return err
 	}
-	to := coder{data: w.definitions.values}
-	if to.definition(c.Definition); to.err != nil {
-		return to.err
+	demand := demandOf(changes)
+	if err := s.admit(demand, len(f)); err != nil {
+		return err
 	}
-	w.definitions.values = to.data
-	return w.definitions.put(key)
+	err = s.writeFrame(f)
+	if errors.Is(err, errLogFull) && demand == removes && len(changes) > 1 {
+		// The disk is full, and these are more than the log can hold at once.
+		half := len(changes) / 2
+		if err = s.commit(changes[:half]); err == nil {
+			err = s.commit(changes[half:])
+		}
+	}
+	return err
 }
 
-// bucket writes sealed records, and keeps the tally.
-type bucket struct {
-	cursor *bolt.Cursor
-	tally  *tally
-	values []byte // bbolt reads them when the commit ends
-	sealed int    // how much of values has been put
+// demand is what changes ask of the main file.
+type demand int
+
+const (
+	removes demand = iota // or marks
+	updates
+	adds
+)
+
+func demandOf(changes []journal.Change) demand {
+	most := removes
+	for i := range changes {
+		switch changes[i].Op {
+		case journal.PutMessage, journal.PutDefinition:
+			return adds
+		case journal.UpdateMessage:
+			most = updates
+		}
+	}
+	return most
 }
 
-func (b *bucket) open(tx *bolt.Tx, name []byte, t *tally) {
-	b.cursor, b.tally = tx.Bucket(name).Cursor(), t
-	b.cursor.Bucket().FillPercent = 1 // keys rise, so a page has no use for spare room
+// admit lets into the log only what the main file has room for. Otherwise a full
+// disk would stop the checkpoints, and the log could take no more removals.
+func (s *store) admit(d demand, bytes int) error {
+	if d == removes {
+		return nil
+	}
+	if s.failing.Load() {
+		if err := s.checkpoint(); err != nil {
+			return err
+		}
+	}
+	err := s.main.promise(d, s.need()+roomFor(bytes))
+	if err == nil || s.need() == 0 {
+		return err
+	}
+	// What is in the log usually takes less room than was kept for it.
+	if err := cmp.Or(s.switchSegments(), s.checkpoint()); err != nil {
+		return err
+	}
+	return s.main.promise(d, s.need()+roomFor(bytes))
 }
 
-func (b *bucket) unsealed() int { return len(b.values) - b.sealed }
-
-// put stores what has been added to values since the last put.
-func (b *bucket) put(key []byte) error {
-	b.values = seal(key, b.values, b.sealed)
-	value := b.values[b.sealed:]
-	b.sealed = len(b.values)
-	b.tally.add(value)
-	return b.cursor.Bucket().Put(key, value)
-}
-
-// take removes the record at the cursor, and returns its payload.
-func (b *bucket) take(key, value []byte) ([]byte, error) {
-	payload, err := unseal(key, value)
+func (s *store) writeFrame(f frame) error {
+	s.keepPace()
+	if s.isFull() {
+		if err := s.switchSegments(); err != nil {
+			return err
+		}
+	}
+	err := s.log.commit(f)
+	if errors.Is(err, errLogFull) {
+		if err = s.switchSegments(); err == nil {
+			err = s.log.commit(f)
+		}
+	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	b.tally.remove(value)
-	return payload, b.cursor.Delete()
+	return s.apply(f)
 }
 
-// remove reports whether key was there.
-func (b *bucket) remove(key []byte) (bool, error) {
-	found, value := b.cursor.Seek(key)
-	if !bytes.Equal(found, key) {
-		return false, nil
+func (s *store) switchSegments() error {
+	if err := s.checkpoint(); err != nil {
+		return err
 	}
-	_, err := b.take(key, value)
-	return true, err
+	s.freeze()
+	signal(s.urgent)
+	return nil
+}
+
+// apply shows a frame that is in the log to readers and to the next checkpoint.
+func (s *store) apply(f frame) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	signal(s.changed)
+	return s.active.add(f)
+}
+
+func (s *store) Note(changes []journal.Change) error {
+	if demandOf(changes) != removes {
+		return fmt.Errorf("%w note: it may only mark and remove", warren.ErrInvalid)
+	}
+	f, err := encode(changes)
+	if err == nil {
+		err = s.note(f)
+	}
+	if errors.Is(err, errLogFull) || s.isFull() {
+		signal(s.urgent)
+	}
+	return s.writeError(err)
+}
+
+func (s *store) note(f frame) error {
+	// A note cannot wait for a checkpoint, so it may overfill a segment this far.
+	const overfill = 4
+	s.noting.Lock()
+	defer s.noting.Unlock()
+	if s.isClosing() {
+		return warren.ErrClosed
+	}
+	s.mu.RLock()
+	behind := s.active.changes >= overfill*s.segmentChanges
+	s.mu.RUnlock()
+	if behind {
+		return errLogFull
+	}
+	if err := s.log.append(f); err != nil {
+		return err
+	}
+	return s.apply(f)
 }

@@ -38,7 +38,12 @@ func runVictim() {
 		log.Fatal(err)
 	}
 	fmt.Println("opening")
-	b, err := Open(path, quiet)
+	sizes := defaults
+	if first/programsAtOnce%2 == 0 { // so that it also dies in checkpoints and while shrinking
+		sizes = small
+		sizes.segmentAge = time.Millisecond
+	}
+	b, err := openWith(path, sizes, quiet)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -93,7 +98,7 @@ func TestKillingTheProcessLosesNothing(t *testing.T) {
 		}
 		reached := crash(t, path, uint64(rand.Uint32())*programsAtOnce)
 		// The next victim gets the file as the crash left it.
-		copied := fileOf(t, read(t, path))
+		copied := snapshot(t, path).write(t)
 		b := open(t, copied)
 		require.NoError(t, b.Idle(t.Context()))
 		for seed, state := range recovered {
@@ -143,9 +148,8 @@ func TestFailingEachCommitInTurnLosesNothing(t *testing.T) {
 	for _, kept := range []bool{false, true} {
 		for before, failed := 0, true; failed; before++ {
 			path := newPath(t)
-			s, err := openStore(path)
+			s, err := openStore(path, unsyncedFiles{}, small)
 			require.NoError(t, err)
-			s.db.NoSync = true
 			b := brokerOn(t, &failingStore{s, before, kept})
 
 			var reached progress

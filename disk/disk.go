@@ -3,7 +3,8 @@
 //
 //	broker, err := disk.Open("orders.db")
 //
-// Nothing else in a program changes. The backlog is also held in memory.
+// Nothing else in a program changes. While the broker is open, and after a
+// crash, its log lies beside the file, in orders.db-log0 and orders.db-log1.
 package disk
 
 import (
@@ -28,13 +29,16 @@ var (
 // again. The file is locked until the broker is closed.
 //
 // A nil error from Publish means that the message is on disk. If a write fails,
-// that call and every later one that would write return an error, until the
-// broker is closed and opened again.
+// the calls that waited for it return the error.
 func Open(path string, opts ...warren.Option) (*warren.Broker, error) {
+	return openWith(path, defaults, opts...)
+}
+
+func openWith(path string, t tuning, opts ...warren.Option) (*warren.Broker, error) {
 	if path == "" {
 		return nil, openError(path, fmt.Errorf("%w path: it is empty", warren.ErrInvalid))
 	}
-	s, err := openStore(path)
+	s, err := openStore(path, osFiles{}, t)
 	if err != nil {
 		return nil, openError(path, err)
 	}
@@ -53,6 +57,17 @@ func openError(path string, cause error) error {
 func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w: %s; restore a backup, or move the file away to start empty", ErrDamaged, fmt.Sprintf(format, args...))
 }
+
+// unreadable is for a record that passes its checksum, and does not decode.
+func unreadable(cause error, format string, args ...any) error {
+	what := fmt.Sprintf(format, args...)
+	if errors.Is(cause, errUnknownField) {
+		return fmt.Errorf("%w: %s has a field that this build does not know; upgrade warren", ErrNewerFormat, what)
+	}
+	return damaged("%s is malformed", what)
+}
+
+var errLocked = fmt.Errorf("%w by another broker, in this process or another; close that one first", ErrInUse)
 
 func foreign(what string) error {
 	return fmt.Errorf("%w: it is %s; choose another path", ErrForeign, what)

@@ -2,7 +2,9 @@ package disk
 
 import (
 	"bytes"
+	"errors"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -51,6 +53,43 @@ func fileOf(t testing.TB, data []byte) string {
 	return path
 }
 
+// image holds a store's files, by what follows the main file's name.
+type image map[string][]byte
+
+var suffixes = []string{"", segmentPath("", 0), segmentPath("", 1), copyPath("")}
+
+// snapshot returns what killing the process would leave, unless it is writing.
+func snapshot(t testing.TB, path string) image {
+	t.Helper()
+	files := make(image)
+	for _, suffix := range suffixes {
+		if data, err := os.ReadFile(path + suffix); !errors.Is(err, os.ErrNotExist) {
+			require.NoError(t, err)
+			files[suffix] = data
+		}
+	}
+	return files
+}
+
+func (files image) writeTo(t testing.TB, path string) {
+	t.Helper()
+	for _, suffix := range suffixes {
+		_ = os.Remove(path + suffix)
+		if data, ok := files[suffix]; ok {
+			require.NoError(t, os.WriteFile(path+suffix, data, 0o600))
+		}
+	}
+}
+
+func (files image) write(t testing.TB) string {
+	t.Helper()
+	path := newPath(t)
+	files.writeTo(t, path)
+	return path
+}
+
+func (files image) equal(other image) bool { return maps.EqualFunc(files, other, bytes.Equal) }
+
 // editBolt changes a file behind the store's back.
 func editBolt(t testing.TB, path string, edit func(*bolt.Tx) error) string {
 	t.Helper()
@@ -64,7 +103,7 @@ func editBolt(t testing.TB, path string, edit func(*bolt.Tx) error) string {
 // requireRefused checks that opening fails for one reason, and changes nothing.
 func requireRefused(t *testing.T, path string, reason error) error {
 	t.Helper()
-	before := read(t, path)
+	before := snapshot(t, path)
 	_, err := Open(path, quiet)
 	require.ErrorIs(t, err, reason)
 	for _, other := range []error{ErrInUse, ErrForeign, ErrDamaged, ErrNewerFormat} {
@@ -73,7 +112,7 @@ func requireRefused(t *testing.T, path string, reason error) error {
 		}
 	}
 	require.ErrorContains(t, err, filepath.Base(path))
-	require.True(t, bytes.Equal(before, read(t, path)), "the file has changed")
+	require.True(t, before.equal(snapshot(t, path)), "the files have changed")
 	return err
 }
 
@@ -83,9 +122,33 @@ func TestNewFileIsPrivate(t *testing.T) {
 	}
 	path := newPath(t)
 	open(t, path)
-	info, err := os.Stat(path)
+	for suffix := range snapshot(t, path) {
+		info, err := os.Stat(path + suffix)
+		require.NoError(t, err)
+		assert.Equal(t, os.FileMode(0o600), info.Mode())
+	}
+}
+
+func TestClosedBrokerIsOneFile(t *testing.T) {
+	path := newPath(t)
+	b := open(t, path, warren.Queue{Name: "jobs"})
+	publish(t, b, "jobs", "kept")
+	require.NoError(t, b.Close())
+	names, err := filepath.Glob(filepath.Join(filepath.Dir(path), "*"))
 	require.NoError(t, err)
-	assert.Equal(t, os.FileMode(0o600), info.Mode())
+	require.Equal(t, []string{path}, names)
+	assert.Equal(t, []string{"kept"}, drain(t, open(t, fileOf(t, read(t, path))), "jobs"))
+}
+
+func TestLogLiesBesideTheTargetOfALink(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("links need a privilege")
+	}
+	path, link := newPath(t), newPath(t)
+	require.NoError(t, os.Symlink(path, link))
+	publish(t, open(t, link, warren.Queue{Name: "jobs"}), "jobs", "kept")
+	_ = requireRefused(t, path, ErrInUse)
+	assert.Equal(t, []string{"kept"}, drain(t, open(t, snapshot(t, path).write(t)), "jobs"))
 }
 
 func TestSecondOpenerIsRefused(t *testing.T) {
@@ -147,11 +210,11 @@ func TestMissingDirectoryIsAnError(t *testing.T) {
 }
 
 func TestNewerFormatIsRefused(t *testing.T) {
-	path := editBolt(t, fileOf(t, read(t, fixturePath)), func(tx *bolt.Tx) error {
+	path := editBolt(t, fileOf(t, read(t, version1Path)), func(tx *bolt.Tx) error {
 		require.NoError(t, tx.DeleteBucket(contentsBucket)) // it may be laid out in any way
 		return putHeader(tx, versionKey, version+1)
 	})
-	assert.ErrorContains(t, requireRefused(t, path, ErrNewerFormat), "version 2")
+	assert.ErrorContains(t, requireRefused(t, path, ErrNewerFormat), "version 3")
 }
 
 func TestBadOptionReleasesTheFile(t *testing.T) {
@@ -179,7 +242,7 @@ func TestCrashDuringCreation(t *testing.T) {
 }
 
 func TestCompactedFileOpens(t *testing.T) {
-	from, err := bolt.Open(fileOf(t, read(t, fixturePath)), 0o600, nil)
+	from, err := bolt.Open(fileOf(t, read(t, version1Path)), 0o600, nil)
 	require.NoError(t, err)
 	path := newPath(t)
 	to, err := bolt.Open(path, 0o600, &bolt.Options{PageSize: 4 * pageSize})
@@ -189,5 +252,5 @@ func TestCompactedFileOpens(t *testing.T) {
 	require.NoError(t, to.Close())
 	got, err := load(path)
 	require.NoError(t, err)
-	assert.Equal(t, sample(), got)
+	assert.Equal(t, version1Sample(), got)
 }

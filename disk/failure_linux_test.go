@@ -65,7 +65,7 @@ func TestFullDiskDuringCreation(t *testing.T) {
 }
 
 func TestFailedSyncIsAnError(t *testing.T) {
-	s, err := openStore(newPath(t))
+	s, err := openStore(newPath(t), osFiles{}, defaults)
 	require.NoError(t, err)
 	b := brokerOn(t, s)
 	declare(t, b, warren.Queue{Name: "jobs"})
@@ -76,8 +76,12 @@ func TestFailedSyncIsAnError(t *testing.T) {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	require.NoError(t, err)
 	defer null.Close()
-	require.NoError(t, syscall.Dup3(int(null.Fd()), int(s.file.Fd()), syscall.O_CLOEXEC))
-	s.size = 0 // which is that of the null device
+	s.committing.Lock()
+	for _, segment := range s.log.segments() {
+		f, _ := segment.file.(osFile)
+		require.NoError(t, syscall.Dup3(int(null.Fd()), int(f.Fd()), syscall.O_CLOEXEC))
+	}
+	s.committing.Unlock()
 	require.ErrorIs(t, warren.Publish(t.Context(), b, "", "jobs", "unsafe"), syscall.EINVAL)
 	assert.Equal(t, []string{"safe", "safe", "safe"}, drain(t, b, "jobs"))
 	assert.ErrorIs(t, b.Close(), syscall.EINVAL)

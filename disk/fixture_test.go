@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"flag"
+	"fmt"
 	"maps"
 	"math"
-	"os"
 	"reflect"
 	"slices"
 	"testing"
@@ -21,9 +21,12 @@ import (
 	"github.com/warren/warren/internal/spec"
 )
 
-// Every build must open this file, so it is never written again. A new version
-// of the format gets a fixture of its own.
-const fixturePath = "testdata/version1.db"
+// Every build must open these files, so they are never written again. A new
+// version of the format gets fixtures of its own.
+const (
+	version1Path = "testdata/version1.db"
+	version2Path = "testdata/version2.db" // as a crash left it, with its log
+)
 
 var newFixture = flag.String("fixture", "", "write the sample to this new `file`")
 
@@ -43,15 +46,32 @@ func (s stored) changes() (changes []journal.Change) {
 	return changes
 }
 
+// loadFrom also checks that Load and Read agree.
 func loadFrom(s *store) (all stored, err error) {
-	err = s.Load(
-		func(d journal.Definition) { all.definitions = append(all.definitions, d) },
-		func(r *journal.Record) { all.records = append(all.records, *r) })
+	var keys []uint64
+	var summaries []string
+	err = s.Load(func(d journal.Definition) { all.definitions = append(all.definitions, d) }, func(m *journal.Summary) {
+		all.records = append(all.records, journal.Record{Key: m.Key, Queue: m.Queue, Content: m.Content, Priority: m.Priority, State: m.State})
+		keys, summaries = append(keys, m.Key), append(summaries, fmt.Sprint(m.Size, string(m.ID), "/", string(m.Group)))
+	})
+	if err != nil {
+		return all, err
+	}
+	err = s.Read(keys, func(key uint64, body []byte, envelope *message.Envelope) {
+		i, _ := slices.BinarySearch(keys, key)
+		all.records[i].Body, all.records[i].Envelope = body, envelope
+	})
+	for i, r := range all.records {
+		if err == nil && (r.Envelope == nil || summaries[i] != fmt.Sprint(len(r.Body), r.Envelope.ID, "/", r.Envelope.Group)) {
+			err = fmt.Errorf("message %d is loaded as %q, and read as %+v", r.Key, summaries[i], r.Envelope)
+		}
+	}
 	return all, err
 }
 
+// load returns what a file holds, and leaves it closed.
 func load(path string) (stored, error) {
-	s, err := openStore(path)
+	s, err := openStore(path, unsyncedFiles{}, small)
 	if err != nil {
 		return stored{}, err
 	}
@@ -59,15 +79,39 @@ func load(path string) (stored, error) {
 	return all, errors.Join(err, s.Close())
 }
 
+// small makes little data go a long way, and leaves the maintenance to the test.
+var small = tuning{segmentBytes: 48 << 10, segmentChanges: 500, transactionBytes: 64 << 10, leastReserve: 64 << 10}
+
 // newStore returns a store that is ready for commits.
 func newStore(t testing.TB, path string) *store {
 	t.Helper()
-	s, err := openStore(path)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = s.db.Close() })
-	_, err = loadFrom(s)
-	require.NoError(t, err)
+	s, _ := newStoreOn(t, path, unsyncedFiles{}, small)
 	return s
+}
+
+func newStoreOn(t testing.TB, path string, files fileSystem, sizes tuning) (*store, stored) {
+	t.Helper()
+	s, err := openStore(path, files, sizes)
+	require.NoError(t, err)
+	t.Cleanup(func() { kill(s) })
+	holds, err := loadFrom(s)
+	require.NoError(t, err)
+	return s, holds
+}
+
+// kill leaves the files as the death of the process would.
+func kill(s *store) {
+	s.closeOnce.Do(func() {
+		s.stop()
+		if s.shrinking.copy != nil {
+			_ = s.shrinking.copy.Close()
+			s.shrinking = shrinking{}
+		}
+		if s.found != nil {
+			_ = s.found.close()
+		}
+		_ = s.release(false)
+	})
 }
 
 func everyValue() map[string]any {
@@ -86,8 +130,21 @@ func everyValue() map[string]any {
 	}
 }
 
-// sample is what the fixture holds. Its deadlines are in the year 2200.
+// sample is what the fixture of this version holds.
 func sample() stored {
+	s := version1Sample()
+	s.definitions[3].Queue.Policy.ConsumerTimeout = spec.Some(time.Minute)
+	full := s.records[2].Envelope.Details
+	full.FailedDeliveries, full.LastExchange = 2, spec.Some("")
+	bare := s.records[0].Envelope
+	s.records = append(s.records,
+		journal.Record{Key: 1<<40 + 1, Queue: 5, Content: 1<<40 + 1, Body: []byte("in flight"), Envelope: bare, State: journal.State{Order: 1<<40 + 1, Crashes: 1, InFlight: true}},
+		journal.Record{Key: 1<<40 + 2, Queue: 5, Content: 1<<40 + 2, Body: []byte("poison"), Envelope: bare, State: journal.State{Order: 1<<40 + 2, Crashes: 3, Phase: journal.Crashed}})
+	return s
+}
+
+// version1Sample has its deadlines in the year 2200.
+func version1Sample() stored {
 	const far = 7258118400e9
 	rules := func(n int64, overflow spec.Overflow) spec.Rules {
 		return spec.Rules{
@@ -142,21 +199,48 @@ func sample() stored {
 	}
 }
 
+// writeSample leaves a store that uses every kind of record and of change, some
+// in its main file and some in each segment of its log.
+func writeSample(t *testing.T, path string) *store {
+	s, all := newStore(t, path), sample()
+	changes := all.changes()
+	n := len(changes)
+	gone := journal.Record{Key: 12, Queue: 4, Content: 9, Body: []byte("gone"), Envelope: all.records[0].Envelope}
+	goneLater, retrying, inFlight := gone, all.records[5], all.records[8]
+	goneLater.Key, goneLater.Content = 19, 19
+	changes[n-5].Record.State, changes[n-2].Record.InFlight = journal.State{Order: retrying.Key}, false
+	deleted := &journal.Definition{Key: 9, Queue: &spec.Queue{Name: "deleted"}}
+
+	require.NoError(t, s.Commit(append(changes[1:n-3:n-3], put(gone), put(goneLater), journal.Change{Op: journal.PutDefinition, Definition: deleted})))
+	require.NoError(t, s.flush())
+	require.NoError(t, s.Commit([]journal.Change{remove(gone.Key), update(retrying.Key, retrying.State)}))
+	require.NoError(t, s.flush())
+	require.NoError(t, s.Commit(append(changes[n-3:], changes[0])))
+	s.freeze()
+	require.NoError(t, s.Commit(nil))
+	require.NoError(t, s.Commit([]journal.Change{{Op: journal.RemoveDefinition, Definition: deleted}, update(10, all.records[0].State)}))
+	require.NoError(t, s.Note([]journal.Change{remove(goneLater.Key), mark(inFlight.Key)}))
+	s.main.trim(0)
+	return s
+}
+
 func TestSampleComesBack(t *testing.T) {
 	path := newPath(t)
-	s := newStore(t, path)
-	require.NoError(t, s.Commit(sample().changes()))
+	s := writeSample(t, path)
+	crashed := snapshot(t, path)
 	require.NoError(t, s.Close())
-	got, err := load(path)
-	require.NoError(t, err)
-	require.Equal(t, sample(), got)
+	for _, path := range []string{path, crashed.write(t)} {
+		got, err := load(path)
+		require.NoError(t, err)
+		require.Equal(t, sample(), got)
+	}
 	if *newFixture != "" {
 		require.NoFileExists(t, *newFixture)
-		require.NoError(t, os.WriteFile(*newFixture, read(t, path), 0o644))
+		crashed.writeTo(t, *newFixture)
 	}
 }
 
-// A field that is added to a stored type has to be stored, or listed here.
+// A field that is added to what a store is given has to be stored, or listed here.
 func TestSampleSetsEveryField(t *testing.T) {
 	isSet := make(map[string]bool)
 	var visit func(v reflect.Value)
@@ -178,18 +262,26 @@ func TestSampleSetsEveryField(t *testing.T) {
 	}
 	visit(reflect.ValueOf(sample()))
 	maps.DeleteFunc(isSet, func(_ string, set bool) bool { return set })
-	neverStored := []string{
-		"Details.Cause", "Details.FailedDeliveries", "Details.LastExchange", "Details.Wire",
-		"Exchange.Transient", "Queue.Owner", "Queue.Transient", "Rules.ConsumerTimeout",
-	}
+	neverStored := []string{"Details.Cause", "Details.Wire", "Exchange.Transient", "Queue.Owner", "Queue.Transient"}
 	assert.Equal(t, neverStored, slices.Sorted(maps.Keys(isSet)))
 }
 
+func TestVersion2Fixture(t *testing.T) {
+	path := snapshot(t, version2Path).write(t)
+	for range 2 { // with its log, and then closed
+		got, err := load(path)
+		require.NoError(t, err)
+		require.Equal(t, sample(), got)
+	}
+}
+
 func TestVersion1Fixture(t *testing.T) {
-	path := fileOf(t, read(t, fixturePath))
-	got, err := load(path)
-	require.NoError(t, err)
-	require.Equal(t, sample(), got)
+	path := fileOf(t, read(t, version1Path))
+	for range 2 { // before its migration, and after
+		got, err := load(path)
+		require.NoError(t, err)
+		require.Equal(t, version1Sample(), got)
+	}
 
 	b := open(t, path)
 	var bodies []string

@@ -1,27 +1,42 @@
 package disk
 
 import (
+	"bytes"
 	"encoding/binary"
-	"fmt"
 	"hash/crc32"
 
 	bolt "go.etcd.io/bbolt"
 )
 
 // version rises whenever an older build would misread a file.
-const version = 1
+const version = 2
 
 var (
 	headerBucket      = []byte("warren")
+	amendmentsBucket  = []byte("warren.amendments")
+	contentsBucket    = []byte("warren.contents")
 	definitionsBucket = []byte("warren.definitions")
 	messagesBucket    = []byte("warren.messages")
-	contentsBucket    = []byte("warren.contents")
+	sharesBucket      = []byte("warren.shares")
 
-	buckets = [][]byte{headerBucket, definitionsBucket, messagesBucket, contentsBucket}
+	// recordBuckets are those that the tally covers, in order of name.
+	recordBuckets = [][]byte{amendmentsBucket, contentsBucket, definitionsBucket, messagesBucket, sharesBucket}
 
 	versionKey = []byte("version")
 	tallyKey   = []byte("tally")
+	logKey     = []byte("log")
 )
+
+func isInVersion1(bucket []byte) bool {
+	return !bytes.Equal(bucket, amendmentsBucket) && !bytes.Equal(bucket, sharesBucket)
+}
+
+func keySizeIn(bucket []byte) int {
+	if bytes.Equal(bucket, contentsBucket) {
+		return pieceKeySize
+	}
+	return keySize
+}
 
 const (
 	keySize      = 8
@@ -29,18 +44,15 @@ const (
 	checksumSize = 4
 	pageSize     = 4096
 
-	// A body past this size is kept apart, so that its neighbours' acks and its
-	// own retries do not rewrite it.
+	// A body past this size is kept apart, so that its neighbours do not rewrite it.
 	largeBody = 16 << 10
-	// mostPages bounds a leaf, which bbolt rewrites whole.
-	mostPages = 16
-)
 
-// halfLeaf is the size of a payload of which two fill a leaf of that many pages.
-// bbolt keeps at least two in a leaf.
-func halfLeaf(pages int) int {
-	return (pages*pageSize-pageHeaderSize)/2 - elementSize - pieceKeySize - checksumSize
-}
+	// bbolt keeps at least two values in a leaf. Two blocks fill 8 pages and two
+	// pieces 16. Larger blocks would waste less, but a read checks a whole one.
+	valueOverhead = pageHeaderSize/2 + elementSize + pieceKeySize + checksumSize
+	blockSize     = 4*pageSize - valueOverhead
+	pieceSize     = 8*pageSize - valueOverhead
+)
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -48,9 +60,9 @@ func checksum(key, payload []byte) uint32 {
 	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, payload)
 }
 
-// seal appends the checksum that ends every value, whose payload is data[from:].
-func seal(key, data []byte, from int) []byte {
-	return binary.BigEndian.AppendUint32(data, checksum(key, data[from:]))
+// seal appends the checksum that ends every value.
+func seal(key, payload []byte) []byte {
+	return binary.BigEndian.AppendUint32(payload, checksum(key, payload))
 }
 
 // unseal returns a value's payload.
@@ -59,6 +71,14 @@ func unseal(key, value []byte) ([]byte, error) {
 		return value[:n], nil
 	}
 	return nil, damaged("record %x fails its checksum", key)
+}
+
+// getRecord returns a record's payload, or nil if there is none.
+func getRecord(b *bolt.Bucket, key []byte) ([]byte, error) {
+	if value := b.Get(key); value != nil {
+		return unseal(key, value)
+	}
+	return nil, nil
 }
 
 func checksumOf(value []byte) uint32 {
@@ -79,68 +99,16 @@ func (t *tally) remove(value []byte) {
 	t.checksums -= uint64(checksumOf(value))
 }
 
-func putHeader(tx *bolt.Tx, key []byte, numbers ...uint64) error {
-	var c coder
-	for _, n := range numbers {
-		unsigned(&c, &n)
-	}
-	return tx.Bucket(headerBucket).Put(key, seal(key, c.data, 0))
+func (t *tally) appendTo(data []byte) []byte {
+	return binary.AppendUvarint(binary.AppendUvarint(data, t.records), t.checksums)
 }
 
-func getHeader(tx *bolt.Tx, key []byte, numbers ...*uint64) error {
-	payload, err := unseal(key, tx.Bucket(headerBucket).Get(key))
-	c := reader(payload)
-	for _, n := range numbers {
-		unsigned(&c, n)
-	}
-	if err != nil || c.end() != nil {
-		return damaged("its %s is unreadable", key)
-	}
-	return nil
-}
-
-// isBlank reports whether nothing was ever committed to a bbolt file.
-func isBlank(tx *bolt.Tx) bool { return tx.ID() <= 1 }
-
+// writeLayout adds the buckets that are missing.
 func writeLayout(tx *bolt.Tx) error {
-	for _, name := range buckets {
-		if _, err := tx.CreateBucket(name); err != nil {
+	for _, name := range append([][]byte{headerBucket}, recordBuckets...) {
+		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
 			return err
 		}
 	}
-	if err := putHeader(tx, versionKey, version); err != nil {
-		return err
-	}
-	return putHeader(tx, tallyKey, 0, 0)
-}
-
-func checkLayout(tx *bolt.Tx) error {
-	if isBlank(tx) {
-		return nil
-	}
-	if _, value := tx.Cursor().First(); value != nil {
-		return damaged("its root page holds records in place of buckets")
-	}
-	found := 0
-	for _, name := range buckets {
-		if tx.Bucket(name) != nil {
-			found++
-		}
-	}
-	if found == 0 {
-		return foreign("another program's bbolt database")
-	}
-	if tx.Bucket(headerBucket) != nil {
-		var written uint64
-		if err := getHeader(tx, versionKey, &written); err != nil {
-			return err
-		}
-		if written > version {
-			return fmt.Errorf("%w: it has version %d and this build reads up to %d; upgrade warren", ErrNewerFormat, written, version)
-		}
-	}
-	if found < len(buckets) {
-		return damaged("a bucket is missing")
-	}
-	return nil
+	return putHeader(tx, versionKey, version)
 }

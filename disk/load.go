@@ -1,200 +1,221 @@
 package disk
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"maps"
 	"slices"
 
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/warren/warren/internal/journal"
-	"github.com/warren/warren/internal/message"
 )
 
-func (s *store) Load(definition func(journal.Definition), visit func(*journal.Record)) error {
-	err := s.transact(false, func(tx *bolt.Tx) error {
-		l := loader{
-			store: s, contents: tx.Bucket(contentsBucket).Cursor(),
-			apart: make(map[uint64]loaded), labels: make(map[string]*message.Envelope),
-		}
-		if err := getHeader(tx, tallyKey, &s.tally.records, &s.tally.checksums); err != nil {
-			return err
-		}
-		if err := l.definitions(tx, definition); err != nil {
-			return err
-		}
-		if err := l.messages(tx, visit); err != nil {
-			return err
-		}
-		if l.seen != s.tally {
-			return damaged("its %d records are not the %d that were written", l.seen.records, s.tally.records)
-		}
-		return nil
-	})
+func (s *store) Load(definition func(journal.Definition), summary func(*journal.Summary)) error {
+	l := loader{inspection: s.found, main: s.main, report: summary}
+	var err error
+	if !l.isNew {
+		err = l.load(definition)
+	}
+	if err == nil {
+		err = s.start(l.copies)
+	}
 	if err != nil {
-		return openError(s.path, err)
+		return openError(s.main.path, err)
 	}
 	return nil
 }
 
-// loader reads a file once. It lets messages share what they have in common, as
-// they did when they were published.
+// loader reads the main file once, checks all of it, and lays the log over it.
 type loader struct {
-	*store
-	contents *bolt.Cursor
-	seen     tally
-	apart    map[uint64]loaded
-	slab     []byte
-	coder    coder
+	*inspection
+	main   *mainFile
+	report func(*journal.Summary)
 
-	labels    map[string]*message.Envelope
-	lastLabel []byte
-	labelled  *message.Envelope // by lastLabel
+	seen    tally
+	logged  []uint64 // the keys in the overlays that are still to come, in order
+	summary journal.Summary
+	coder   coder
+	copies  map[uint64]int // of each content that is apart, if version 1 has not counted them
+
+	tx                   *bolt.Tx
+	contents             *bolt.Bucket
+	amendments           *bolt.Cursor
+	amendedKey, amending []byte // the record at that cursor
 }
 
-type loaded struct {
-	body     []byte
-	envelope *message.Envelope
-	priority uint8
+func (l *loader) load(definition func(journal.Definition)) error {
+	if err := l.definitions(definition); err != nil {
+		return err
+	}
+	// Once these are checked, bbolt can be trusted to look things up in them.
+	for _, name := range [][]byte{amendmentsBucket, contentsBucket, sharesBucket} {
+		if err := l.each(name, func(uint64, []byte) error { return nil }); err != nil {
+			return err
+		}
+	}
+	tx, err := l.db.Begin(false)
+	if err != nil {
+		return err
+	}
+	if err := guarded(tx, l.messages); err != nil {
+		return err
+	}
+	if l.seen != l.tally {
+		return damaged("its %d records are not the %d that were written", l.seen.records, l.tally.records)
+	}
+	return l.checkRest()
 }
 
-func (l *loader) each(b *bolt.Bucket, read func(key uint64, payload []byte) error) error {
-	return b.ForEach(func(key, value []byte) error {
-		payload, err := l.unseal(key, value, keySize)
+// each checks the records of a bucket, and shows their payloads to read.
+func (l *loader) each(bucket []byte, read func(key uint64, payload []byte) error) error {
+	size := keySizeIn(bucket)
+	return l.walk(bucket, func(key, value []byte, isBucket bool) error {
+		if len(key) != size || isBucket {
+			return damaged("record %x does not belong in %s", key, bucket)
+		}
+		payload, err := unseal(key, value)
 		if err != nil {
 			return err
 		}
+		l.seen.add(value)
 		if err = read(binary.BigEndian.Uint64(key), payload); errors.Is(err, errMalformed) {
-			return damaged("record %x is malformed", key)
+			return unreadable(err, "record %x", key)
 		}
 		return err
 	})
 }
 
-func (l *loader) unseal(key, value []byte, keySize int) ([]byte, error) {
-	if len(key) != keySize {
-		return nil, damaged("a key has %d bytes", len(key))
-	}
-	payload, err := unseal(key, value)
-	if err == nil {
-		l.seen.add(value)
-	}
-	return payload, err
-}
-
-func (l *loader) definitions(tx *bolt.Tx, report func(journal.Definition)) error {
-	return l.each(tx.Bucket(definitionsBucket), func(key uint64, payload []byte) error {
-		d, c := journal.Definition{Key: key}, reader(payload)
-		if c.definition(&d); c.end() == nil {
-			report(d)
+func (l *loader) definitions(report func(journal.Definition)) error {
+	all := make(map[uint64]journal.Definition)
+	read := func(key uint64, payload []byte) error {
+		if payload == nil {
+			delete(all, key)
+			return nil
 		}
-		return c.err
-	})
-}
-
-func (l *loader) messages(tx *bolt.Tx, report func(*journal.Record)) error {
-	r := new(journal.Record)
-	return l.each(tx.Bucket(messagesBucket), func(key uint64, payload []byte) error {
-		var m entry
-		block := readBlock(payload)
-		for block.next(&m) {
-			if m.key <= r.Key {
-				return errMalformed
-			}
-			if err := l.message(&m, r); err != nil {
+		d, c := journal.Definition{Key: key}, reader(payload)
+		c.definition(&d)
+		if err := c.end(); err != nil {
+			return unreadable(err, "definition %d", key)
+		}
+		all[key] = d
+		return nil
+	}
+	if err := l.each(definitionsBucket, read); err != nil {
+		return err
+	}
+	for _, o := range l.overlays {
+		for key, payload := range o.definitions {
+			if err := read(key, payload); err != nil {
 				return err
 			}
-			report(r)
 		}
-		if block.key != key {
-			return errMalformed
-		}
-		return block.err
-	})
+	}
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		report(all[key])
+	}
+	return nil
 }
 
-func (l *loader) message(m *entry, r *journal.Record) (err error) {
-	r.Key, r.Queue, r.Content = m.key, m.queue, cmp.Or(m.apart, m.key)
-	if len(m.state) > 0 {
-		l.coder = reader(m.state)
-		if l.coder.state(m.key, &r.State); l.coder.end() != nil {
-			return l.coder.err
-		}
+func (l *loader) messages(tx *bolt.Tx) error {
+	l.tx, l.contents = tx, tx.Bucket(contentsBucket)
+	if l.version == 1 {
+		l.copies = make(map[uint64]int)
 	} else {
-		r.State = journal.State{Order: m.key}
+		l.amendments = tx.Bucket(amendmentsBucket).Cursor()
+		l.amendedKey, l.amending = l.amendments.First()
 	}
-	if m.apart != 0 {
-		shared, err := l.contentApart(m.apart)
-		r.Body, r.Envelope, r.Priority = shared.body, shared.envelope, shared.priority
-		return err
+	for _, o := range l.overlays {
+		for _, e := range o.messages.inOrder() {
+			l.logged = append(l.logged, e.key)
+		}
 	}
-	r.Body, r.Priority = l.copyOf(m.body, r.Phase), m.priority
-	r.Envelope, err = l.envelope(&m.content)
+	slices.Sort(l.logged)
+	l.logged = slices.Compact(l.logged)
+
+	var last uint64
+	err := l.each(messagesBucket, func(key uint64, payload []byte) error {
+		var m entry
+		block := readAmended(payload, l.amendmentsOf(key))
+		for block.next(&m) {
+			if m.key <= last {
+				return errMalformed
+			}
+			last = m.key
+			if err := l.stored(&m, !block.removed); err != nil {
+				return err
+			}
+		}
+		if last != key {
+			return errMalformed
+		}
+		return block.end()
+	})
+	for len(l.logged) > 0 && err == nil {
+		err = l.overlaid(&entry{key: l.logged[0]}, false)
+	}
+	if err == nil && l.amendedKey != nil {
+		return damaged("record %x amends no block", l.amendedKey)
+	}
 	return err
 }
 
-// copyOf packs small bodies together if they are likely to leave together.
-func (l *loader) copyOf(body []byte, phase journal.Phase) []byte {
-	const slabSize = 4096
-	if phase != journal.Ready || len(body) == 0 || len(body) > slabSize/16 {
-		return bytes.Clone(body)
+func (l *loader) amendmentsOf(block uint64) (payload []byte) {
+	if l.amendedKey != nil && binary.BigEndian.Uint64(l.amendedKey) == block {
+		payload = l.amending[:len(l.amending)-checksumSize]
+		l.amendedKey, l.amending = l.amendments.Next()
 	}
-	if len(body) > cap(l.slab)-len(l.slab) {
-		l.slab = make([]byte, 0, slabSize)
-	}
-	l.slab = append(l.slab, body...)
-	return slices.Clip(l.slab[len(l.slab)-len(body):])
+	return payload
 }
 
-func (l *loader) envelope(m *content) (*message.Envelope, error) {
-	if l.labelled == nil || !bytes.Equal(m.label, l.lastLabel) {
-		if err := l.relabel(m.label); err != nil {
-			return nil, err
+// stored reports a message of the main file, after those before it in the log.
+func (l *loader) stored(m *entry, exists bool) error {
+	for len(l.logged) > 0 && l.logged[0] < m.key {
+		if err := l.overlaid(&entry{key: l.logged[0]}, false); err != nil {
+			return err
 		}
 	}
-	if len(m.identity) == 0 {
-		return l.labelled, nil
+	if len(l.logged) > 0 && l.logged[0] == m.key {
+		return l.overlaid(m, exists)
 	}
-	own := *l.labelled
-	l.coder = reader(m.identity)
-	l.coder.identity(&own)
-	return &own, l.coder.end()
-}
-
-func (l *loader) relabel(label []byte) error {
-	if l.lastLabel, l.labelled = label, l.labels[string(label)]; l.labelled != nil {
+	if !exists {
 		return nil
 	}
-	const mostLabels = 4096
-	if len(l.labels) == mostLabels {
-		clear(l.labels)
-	}
-	l.labelled, l.coder = new(message.Envelope), reader(label)
-	l.coder.labelOf(l.labelled)
-	l.labels[string(label)] = l.labelled
-	return l.coder.end()
+	return l.summarize(m)
 }
 
-func (l *loader) contentApart(key uint64) (loaded, error) {
-	if l.refer(key, 1) > 1 {
-		return l.apart[key], nil
+// overlaid reports what the log makes of m, whose key is the next one there.
+func (l *loader) overlaid(m *entry, exists bool) error {
+	l.logged = l.logged[1:]
+	for _, o := range l.overlays {
+		exists = o.messages.get(m.key).apply(m, exists)
 	}
-	var pieces [][]byte
-	prefix := binary.BigEndian.AppendUint64(nil, key)
-	for k, value := l.contents.Seek(prefix); bytes.HasPrefix(k, prefix); k, value = l.contents.Next() {
-		piece, err := l.unseal(k, value, pieceKeySize)
-		if err != nil {
-			return loaded{}, err
+	if !exists {
+		return nil
+	}
+	return l.summarize(m)
+}
+
+func (l *loader) summarize(m *entry) (err error) {
+	s := &l.summary
+	s.Key, s.Queue, s.Content, s.Size = m.key, m.queue, cmp.Or(m.apart, m.key), len(m.body)
+	if m.apart != 0 && m.label == nil { // one from the log has its content
+		if l.copies != nil {
+			l.copies[m.apart]++
 		}
-		pieces = append(pieces, piece)
+		l.main.touch(l.tx, 1)
+		if m.content, s.Size, err = peekContent(l.contents, m.apart); err != nil {
+			return err
+		}
 	}
-	var whole entry
-	if block := readBlock(bytes.Join(pieces, nil)); !block.next(&whole) || block.end() != nil {
-		return loaded{}, damaged("content %x is missing or incomplete", prefix)
+	s.Priority = m.priority
+	if s.ID, s.Group, err = readIdentity(m.identity); err == nil {
+		err = l.coder.readState(m.key, m.state, &s.State)
 	}
-	envelope, err := l.envelope(&whole.content)
-	l.apart[key] = loaded{whole.body, envelope, whole.priority}
-	return l.apart[key], err
+	if err != nil {
+		return unreadable(err, "message %d", m.key)
+	}
+	l.report(s)
+	return nil
 }

@@ -1,160 +1,170 @@
 package disk
 
 import (
-	"cmp"
 	"encoding/binary"
 	"slices"
-
-	"github.com/warren/warren/internal/journal"
 )
 
-// edit is a change to a message.
-type edit struct {
-	key   uint64
-	index int // among the commit's changes
-}
-
-// changeMessages merges changes, in key order, into the blocks that they fall in.
-func (w *writer) changeMessages(changes []journal.Change) error {
-	for edits := w.survey(changes); len(edits) > 0; {
-		var old blockReader
-		within := len(edits) // past the last block
-		if key, value := w.messages.cursor.Seek(w.keyOf(edits[0].key)); key != nil {
-			last := binary.BigEndian.Uint64(key)
-			within, _ = slices.BinarySearchFunc(edits, last+1, func(e edit, key uint64) int { return cmp.Compare(e.key, key) })
-			payload, err := w.messages.take(key, value)
-			if err != nil {
-				return err
-			}
-			old = readBlock(payload)
+// changeMessages applies edits, which are in order, to the blocks that they
+// fall in. It returns those that its budget did not reach.
+func (w *writer) changeMessages(edits []edit) ([]edit, error) {
+	for len(edits) > 0 && w.hasBudget() {
+		w.lookups++
+		key, value := w.blocks.records.Cursor().Seek(keyOf(edits[0].key))
+		if key == nil {
+			return w.appendMessages(edits)
 		}
-		if err := w.merge(&old, edits[:within], changes); err != nil {
-			return err
+		last := binary.BigEndian.Uint64(key)
+		within, _ := search(edits, last+1)
+		if err := w.changeBlock(keyOf(last), value, edits[:within]); err != nil {
+			return nil, err
 		}
 		edits = edits[within:]
 	}
-	return w.parts.err
+	return edits, nil
 }
 
-// survey returns the edits in order, and notes what the new messages need.
-func (w *writer) survey(changes []journal.Change) []edit {
-	large := 0
-	for i := range changes {
-		c := &changes[i]
-		if c.Definition == nil {
-			w.edits = append(w.edits, edit{c.Record.Key, i})
-		}
-		if c.Op != journal.PutMessage {
-			continue
-		}
-		switch size := len(c.Record.Body); {
-		case len(w.contentKeys) > 0 && w.contentKeys[len(w.contentKeys)-1] == c.Record.Content:
-		case size > largeBody:
-			large += size
-		default:
-			w.toCome += size
-		}
-		w.contentKeys = append(w.contentKeys, c.Record.Content)
-	}
-	// A buffer that grew as it filled would keep each of its earlier copies.
-	w.messages.values = slices.Grow(w.messages.values, w.toCome+w.toCome/8)
-	w.contents.values = slices.Grow(w.contents.values, large+large/64)
-	slices.Sort(w.contentKeys)
-	w.shared = make(map[uint64]bool)
-	for i := 1; i < len(w.contentKeys); i++ {
-		if w.contentKeys[i] == w.contentKeys[i-1] {
-			w.shared[w.contentKeys[i]] = true
+// appendMessages is changeMessages for the keys after the last block. Their
+// pages are new ones, so it has only their bytes to count.
+func (w *writer) appendMessages(edits []edit) ([]edit, error) {
+	for changed := w.changedPages() * pageSize; len(edits) > 0 && w.budget > changed; edits = edits[1:] {
+		var m entry
+		if w.edit(edits[0], &m, false) {
+			if err := w.add(&m); err != nil {
+				return nil, err
+			}
 		}
 	}
-	slices.SortFunc(w.edits, func(a, b edit) int { return cmp.Or(cmp.Compare(a.key, b.key), a.index-b.index) })
-	return w.edits
+	return edits, w.endBlock()
 }
 
-// merge writes what edits leave of old, as any number of blocks.
-func (w *writer) merge(old *blockReader, edits []edit, changes []journal.Change) error {
-	var next, m entry
+// edit applies e to m, counts the references that this changes, and reports
+// whether m exists afterwards.
+func (w *writer) edit(e edit, m *entry, exists bool) bool {
+	if exists && m.apart != 0 && (e.removed || e.put != nil) {
+		w.release(m.apart)
+	}
+	exists = e.apply(m, exists)
+	if exists && m.apart != 0 && e.put != nil {
+		w.refer(e.put)
+	}
+	return exists
+}
+
+// changeBlock amends a block, or writes it again if it gains a message or half
+// of it has gone.
+func (w *writer) changeBlock(key, value []byte, edits []edit) error {
+	payload, err := unseal(key, value)
+	if err != nil {
+		return err
+	}
+	amendments, err := w.amendments.get(key)
+	if err != nil {
+		return err
+	}
+	merged, err := w.merge(readAmended(payload, amendments), edits)
+	if err != nil {
+		return unreadable(err, "block %x", key)
+	}
+	// Amendments take room, so on a full disk removals have to do without them.
+	if merged.gained || merged.goneBytes > 0 && (w.cramped || merged.goneBytes >= merged.keptBytes) {
+		return w.replaceBlock(key, merged.kept)
+	}
+	if slices.Equal(merged.amendments, amendments) {
+		return nil
+	}
+	return w.amendments.put(key, withRoomToSeal(merged.amendments))
+}
+
+// merged is what edits make of a block.
+type merged struct {
+	kept                 []entry
+	amendments           []byte
+	keptBytes, goneBytes int
+	gained               bool
+}
+
+func (w *writer) merge(old amendedBlock, edits []edit) (result merged, err error) {
+	const framing = 4 // the least that a message takes beyond its parts
+	result.kept, result.amendments = w.last.kept[:0], w.last.amendments[:0]
+	var next entry
+	var lastAmended uint64
 	for more := old.next(&next); more || len(edits) > 0; {
-		exists := more && (len(edits) == 0 || next.key <= edits[0].key)
-		if exists {
-			m = next
+		var m entry
+		var exists, amended bool
+		stored := more && (len(edits) == 0 || next.key <= edits[0].key)
+		if stored {
+			m, exists, amended = next, !old.removed, old.amended
 			more = old.next(&next)
 		} else {
 			m.key = edits[0].key
 		}
-		var err error
-		for ; len(edits) > 0 && edits[0].key == m.key && err == nil; edits = edits[1:] {
-			exists, err = w.apply(&changes[edits[0].index], &m, exists)
+		if len(edits) > 0 && edits[0].key == m.key {
+			e := edits[0]
+			e.marked = e.marked && !w.cramped // nobody has made room for marks
+			exists, edits = w.edit(e, &m, exists), edits[1:]
+			amended = amended || e.restated || e.marked || e.removed
+			result.gained = result.gained || e.put != nil
 		}
-		if exists && err == nil {
-			err = w.add(&m)
+		size := framing + len(m.state) + len(m.identity) + len(m.body)
+		if exists {
+			result.kept = append(result.kept, m)
+			result.keptBytes += size
+		} else if stored {
+			result.goneBytes += size
 		}
-		if err != nil {
+		if stored && amended {
+			result.amendments = appendAmendment(result.amendments, m.key-lastAmended, m.state, !exists)
+			lastAmended = m.key
+		}
+	}
+	w.last = result
+	return result, old.end()
+}
+
+func (w *writer) replaceBlock(key []byte, messages []entry) error {
+	w.budget -= blockSize // for the rest of its leaf
+	if _, err := w.blocks.remove(key); err != nil {
+		return err
+	}
+	if _, err := w.amendments.remove(key); err != nil {
+		return err
+	}
+	for i := range messages {
+		if err := w.add(&messages[i]); err != nil {
 			return err
 		}
 	}
-	return cmp.Or(old.err, w.endBlock())
+	return w.endBlock()
 }
 
-// apply changes m, and reports whether it exists afterwards.
-func (w *writer) apply(c *journal.Change, m *entry, exists bool) (bool, error) {
-	switch r := &c.Record; {
-	case c.Op == journal.PutMessage:
-		m.queue, m.state, m.apart, m.content = r.Queue, w.stateOf(r), 0, w.contentOf(r)
-		if len(r.Body) > largeBody || len(w.shared) > 0 && w.shared[r.Content] {
-			return true, w.keepApart(m, r.Content)
-		}
-		w.toCome -= len(r.Body)
-	case c.Op == journal.UpdateMessage:
-		m.state = w.stateOf(r)
-		return exists, nil
-	case exists && m.apart != 0:
-		return false, w.release(m.apart)
-	}
-	return c.Op == journal.PutMessage, nil
-}
-
-func (w *writer) stateOf(r *journal.Record) []byte {
-	from := len(w.parts.data)
-	if !isFresh(r.Key, &r.State) {
-		w.parts.state(r.Key, &r.State)
-	}
-	return w.parts.data[from:]
-}
-
-func (w *writer) contentOf(r *journal.Record) content {
-	e, from := r.Envelope, len(w.parts.data)
-	if e != w.labelled {
-		w.parts.labelOf(e)
-		w.labelled, w.lastLabel, from = e, w.parts.data[from:], len(w.parts.data)
-	}
-	if e.ID != "" || e.Group != "" {
-		w.parts.identity(e)
-	}
-	return content{r.Priority, w.parts.data[from:], w.lastLabel, r.Body}
+// blockBuilder holds the block that is being written.
+type blockBuilder struct {
+	blockState
+	data []byte
 }
 
 // add appends m to the block being written, or to a new one if that is full.
 func (w *writer) add(m *entry) error {
-	b := &w.messages
-	if b.unsealed() > 0 && b.unsealed()+m.size()+mostFraming > w.limit {
+	b := &w.block
+	if len(b.data)+m.size()+mostFraming > blockSize {
 		if err := w.endBlock(); err != nil {
 			return err
 		}
 	}
-	if b.unsealed() == 0 {
-		// Large blocks are quicker to write, but the next commit rewrites the last
-		// leaf, which has up to four. So they shrink as the commit nears its end.
-		lastLeaf := 4 * max(len(m.body), halfLeaf(1))
-		w.limit = halfLeaf(min(max((w.toCome-lastLeaf)/pageSize, 1), mostPages))
+	b.data = b.appendHead(b.data, m)
+	if m.apart == 0 {
+		b.data = append(b.data, m.body...)
 	}
-	b.values = append(w.block.appendHead(b.values, m), m.body...)
 	return nil
 }
 
 func (w *writer) endBlock() error {
-	last := w.block.key
-	if w.block = (blockState{}); last == 0 {
+	b := &w.block
+	if len(b.data) == 0 {
 		return nil
 	}
-	return w.messages.put(w.keyOf(last))
+	key, payload := keyOf(b.key), withRoomToSeal(b.data)
+	b.blockState, b.data = blockState{}, b.data[:0]
+	return w.blocks.put(key, payload)
 }

@@ -3,7 +3,6 @@ package disk
 import (
 	"bytes"
 	"encoding/binary"
-	"hash/fnv"
 	"io"
 	"math"
 )
@@ -31,26 +30,6 @@ const (
 
 var native = binary.NativeEndian
 
-// meta is one of the first two pages, to which commits are written in turn.
-type meta struct {
-	pageSize, root, freelist, pages, commit uint64
-	hasMagic, valid                         bool
-}
-
-func readMeta(file io.ReaderAt, offset uint64) (meta, error) {
-	var page [metaSize]byte
-	if _, err := file.ReadAt(page[:], int64(offset)); err != nil && err != io.EOF {
-		return meta{}, err
-	}
-	m, sum := page[pageHeaderSize:], fnv.New64a()
-	_, _ = sum.Write(m[:56])
-	return meta{
-		pageSize: uint64(native.Uint32(m[8:])), root: native.Uint64(m[16:]), freelist: native.Uint64(m[32:]),
-		pages: native.Uint64(m[40:]), commit: native.Uint64(m[48:]),
-		hasMagic: native.Uint32(m) == boltMagic, valid: sum.Sum64() == native.Uint64(m[56:]),
-	}, nil
-}
-
 type page []byte
 
 func (p page) id() uint64       { return native.Uint64(p) }
@@ -58,31 +37,39 @@ func (p page) kind() uint16     { return native.Uint16(p[8:]) }
 func (p page) count() uint64    { return uint64(native.Uint16(p[10:])) }
 func (p page) overflow() uint64 { return uint64(native.Uint32(p[12:])) }
 
+// firstChild is for a branch.
+func (p page) firstChild() uint64 { return native.Uint64(p[pageHeaderSize+8:]) }
+
+// visitor is shown a bucket's records in order. Their bytes are reused afterwards.
+type visitor func(key, value []byte, isBucket bool) error
+
 // pageCheck walks the pages of one commit.
 type pageCheck struct {
-	meta
+	meta    meta
 	file    io.ReaderAt
 	claimed []bool
 	room    []page // for each depth
 }
 
-func checkPages(file io.ReaderAt, size uint64, m meta) error {
+func newPageCheck(file io.ReaderAt, size uint64, m meta) (*pageCheck, error) {
 	if m.pageSize < metaSize || m.pages > size/m.pageSize {
-		return damaged("it is cut short, at %d of %d bytes", size, m.pages*m.pageSize)
+		return nil, damaged("it is cut short, at %d of %d bytes", size, m.pages*m.pageSize)
 	}
 	const deepest = 64
-	c := pageCheck{m, file, make([]bool, m.pages), make([]page, deepest)}
-	if _, err := c.tree(m.root, nil, 0); err != nil || m.freelist == noFreelist {
-		return err
-	}
-	return c.free()
+	return &pageCheck{m, file, make([]bool, m.pages), make([]page, deepest)}, nil
+}
+
+// root checks the bucket that holds the others.
+func (c *pageCheck) root(visit visitor) error {
+	_, err := c.tree(c.meta.root, nil, 0, visit)
+	return err
 }
 
 func badPage(id uint64) error { return damaged("page %d is corrupt", id) }
 
 // claim fails for a page that is outside the file or has a use already.
 func (c *pageCheck) claim(id uint64) bool {
-	if id < 2 || id >= c.pages || c.claimed[id] {
+	if id < 2 || id >= c.meta.pages || c.claimed[id] {
 		return false
 	}
 	c.claimed[id] = true
@@ -98,10 +85,10 @@ func (c *pageCheck) read(id uint64, depth int) (page, error) {
 		if uint64(len(c.room[depth])) < want {
 			c.room[depth] = append(c.room[depth][:have], make(page, want-have)...)
 		}
-		_, err := c.file.ReadAt(c.room[depth][have:want], int64(id*c.pageSize+have))
+		_, err := c.file.ReadAt(c.room[depth][have:want], int64(id*c.meta.pageSize+have))
 		return c.room[depth][:want], err
 	}
-	p, err := readFrom(0, c.pageSize)
+	p, err := readFrom(0, c.meta.pageSize)
 	if err != nil {
 		return nil, err
 	}
@@ -113,20 +100,20 @@ func (c *pageCheck) read(id uint64, depth int) (page, error) {
 	if p.id() != id {
 		return nil, badPage(id)
 	}
-	return readFrom(c.pageSize, (1+p.overflow())*c.pageSize)
+	return readFrom(c.meta.pageSize, (1+p.overflow())*c.meta.pageSize)
 }
 
 // tree checks the pages under id, and returns their last key. Unless they are a
 // whole bucket, they must start with the key first.
-func (c *pageCheck) tree(id uint64, first []byte, depth int) (last []byte, err error) {
+func (c *pageCheck) tree(id uint64, first []byte, depth int, visit visitor) (last []byte, err error) {
 	p, err := c.read(id, depth)
 	if err != nil {
 		return nil, err
 	}
-	return c.node(p, id, first, depth)
+	return c.node(p, id, first, depth, visit)
 }
 
-func (c *pageCheck) node(p page, id uint64, first []byte, depth int) (last []byte, err error) {
+func (c *pageCheck) node(p page, id uint64, first []byte, depth int, visit visitor) (last []byte, err error) {
 	size, isLeaf := uint64(len(p)), p.kind() == leafPage
 	if !isLeaf && p.kind() != branchPage || pageHeaderSize+p.count()*elementSize > size || p.count() == 0 && (first != nil || !isLeaf) {
 		return nil, badPage(id)
@@ -146,10 +133,14 @@ func (c *pageCheck) node(p page, id uint64, first []byte, depth int) (last []byt
 		if bytes.Compare(last, key) >= 0 || i == 0 && first != nil && !bytes.Equal(first, key) || flags > bucketLeaf {
 			return nil, badPage(id)
 		}
-		if last = key; !isLeaf {
-			last, err = c.tree(native.Uint64(element[8:]), key, depth+1)
-		} else if flags == bucketLeaf {
-			err = c.bucket(p[valueAt:valueAt+valueSize], id, depth+1)
+		last = key
+		switch value := p[valueAt : valueAt+valueSize]; {
+		case !isLeaf:
+			last, err = c.tree(native.Uint64(element[8:]), key, depth+1, visit)
+		case visit != nil:
+			err = visit(key, value, flags == bucketLeaf)
+		case flags == bucketLeaf:
+			err = c.bucket(value, id, depth+1, nil)
 		}
 		if err != nil {
 			return nil, err
@@ -159,22 +150,25 @@ func (c *pageCheck) node(p page, id uint64, first []byte, depth int) (last []byt
 }
 
 // bucket checks a value in page id that names a root page, or holds a small one.
-func (c *pageCheck) bucket(value []byte, id uint64, depth int) (err error) {
+func (c *pageCheck) bucket(value []byte, id uint64, depth int, visit visitor) (err error) {
 	switch {
 	case len(value) == bucketHeaderSize:
-		_, err = c.tree(native.Uint64(value), nil, depth)
+		_, err = c.tree(native.Uint64(value), nil, depth, visit)
 	case len(value) < bucketHeaderSize+pageHeaderSize, native.Uint64(value) != 0, depth >= len(c.room),
 		page(value[bucketHeaderSize:]).kind() != leafPage:
 		err = badPage(id)
 	default:
-		_, err = c.node(value[bucketHeaderSize:], id, nil, depth)
+		_, err = c.node(value[bucketHeaderSize:], id, nil, depth, visit)
 	}
 	return err
 }
 
 // free checks that no page on the list of free ones is in use.
 func (c *pageCheck) free() error {
-	p, err := c.read(c.freelist, 0)
+	if c.meta.freelist == noFreelist {
+		return nil
+	}
+	p, err := c.read(c.meta.freelist, 0)
 	if err != nil {
 		return err
 	}
@@ -183,11 +177,11 @@ func (c *pageCheck) free() error {
 		count, ids = native.Uint64(ids), ids[8:]
 	}
 	if p.kind() != freelistPage || count > uint64(len(ids)/8) {
-		return badPage(c.freelist)
+		return badPage(c.meta.freelist)
 	}
 	for i := range count {
 		if !c.claim(native.Uint64(ids[8*i:])) {
-			return badPage(c.freelist)
+			return badPage(c.meta.freelist)
 		}
 	}
 	return nil

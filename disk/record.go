@@ -1,6 +1,8 @@
 package disk
 
 import (
+	"cmp"
+	"encoding/binary"
 	"time"
 
 	"github.com/warren/warren/internal/journal"
@@ -15,6 +17,36 @@ func (c *coder) definition(d *journal.Definition) {
 	pointer(c, &d.Queue, (*coder).queue)
 	pointer(c, &d.Binding, (*coder).binding)
 	c.flags(&d.Paused, &d.Expired)
+	q := cmp.Or(d.Queue, new(spec.Queue))
+	timeout := &q.Policy.ConsumerTimeout
+	c.additions(
+		addition{1, timeout.Set, func(c *coder) { optional(c, timeout, signed[time.Duration]) }},
+	)
+}
+
+// addition is a field that was added to a record after version 1. It is stored
+// only if it is set, so a build that lacks it can open the files that do not use it.
+type addition struct {
+	tag   uint64 // from 1, and never used again
+	isSet bool
+	code  func(*coder)
+}
+
+// additions ends a record with each field that is set, after its tag.
+func (c *coder) additions(fields ...addition) {
+	for _, f := range fields {
+		if c.reading {
+			next, size := binary.Uvarint(c.data[c.at:])
+			f.isSet = size > 0 && next == f.tag
+		}
+		if f.isSet {
+			unsigned(c, &f.tag)
+			f.code(c)
+		}
+	}
+	if c.reading && c.left() > 0 {
+		c.fail(errUnknownField)
+	}
 }
 
 func (c *coder) exchange(x *spec.Exchange) {
@@ -59,20 +91,48 @@ func (c *coder) state(key uint64, s *journal.State) {
 	signed(c, &s.Failures)
 	c.text(&s.Error)
 	c.textList(&s.Served)
+	if c.left() > 0 && c.reading || s.Crashes != 0 || s.InFlight { // version 1 ends here
+		signed(c, &s.Crashes)
+		c.flags(&s.InFlight)
+	}
 	if c.reading {
-		if s.Order = key + moved; s.Phase > journal.Parked {
+		s.Order = key + moved
+		if s.Phase > journal.Crashed {
 			c.fail(errMalformed)
 		}
 	}
 }
 
+// readState takes over c, which spares its caller an allocation.
+func (c *coder) readState(key uint64, encoded []byte, s *journal.State) error {
+	*s = journal.State{Order: key}
+	if len(encoded) == 0 {
+		return nil
+	}
+	*c = reader(encoded)
+	c.state(key, s)
+	return c.end()
+}
+
 // isFresh reports whether a state is the one that is stored as nothing.
 func isFresh(key uint64, s *journal.State) bool {
-	return s.Phase == journal.Ready && s.Order == key && s.Due == 0 && s.Expires == 0 && s.Failures == 0 && s.Error == "" && s.Served == nil
+	return s.Phase == journal.Ready && s.Order == key && s.Due == 0 && s.Expires == 0 && s.Failures == 0 &&
+		s.Error == "" && s.Served == nil && s.Crashes == 0 && !s.InFlight
 }
 
 // identity is the part of an envelope that differs from message to message.
 func (c *coder) identity(e *message.Envelope) { c.texts(&e.ID, &e.Group) }
+
+// readIdentity copies nothing.
+func readIdentity(encoded []byte) (id, group []byte, err error) {
+	if len(encoded) == 0 {
+		return nil, nil, nil
+	}
+	c := reader(encoded)
+	id = c.take(c.readUint())
+	group = c.take(c.readUint())
+	return id, group, c.end()
+}
 
 // labelOf codes the rest of an envelope.
 func (c *coder) labelOf(e *message.Envelope) {
@@ -89,6 +149,10 @@ func (c *coder) details(d *message.Details) {
 	c.flags(&d.Transient)
 	c.table(&d.Headers, 0)
 	list(c, &d.Deaths, (*coder).death)
+	c.additions(
+		addition{1, d.FailedDeliveries != 0, func(c *coder) { signed(c, &d.FailedDeliveries) }},
+		addition{2, d.LastExchange.Set, func(c *coder) { optional(c, &d.LastExchange, (*coder).text) }},
+	)
 }
 
 func (c *coder) death(d *message.Death) {

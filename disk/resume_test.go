@@ -62,7 +62,7 @@ func drain(t *testing.T, b *warren.Broker, queue string) (bodies []string) {
 type restart func(b *warren.Broker, down time.Duration) *warren.Broker
 
 // acrossRestarts runs a test in virtual time, once with Close and once with a
-// copy of the open file, which is what a crash leaves.
+// copy of the open files, which is what a crash leaves.
 func acrossRestarts(t *testing.T, test func(t *testing.T, b *warren.Broker, restart restart)) {
 	for _, how := range []string{"close", "crash"} {
 		t.Run(how, func(t *testing.T) {
@@ -71,7 +71,7 @@ func acrossRestarts(t *testing.T, test func(t *testing.T, b *warren.Broker, rest
 				test(t, open(t, path), func(b *warren.Broker, down time.Duration) *warren.Broker {
 					if how == "crash" {
 						synctest.Wait()
-						path = fileOf(t, read(t, path))
+						path = snapshot(t, path).write(t)
 					}
 					require.NoError(t, b.Close())
 					time.Sleep(down)
@@ -129,7 +129,7 @@ func (ttlPolicy) DefaultQuorum() bool            { return false }
 func TestPoliciesStayInForce(t *testing.T) {
 	acrossRestarts(t, func(t *testing.T, b *warren.Broker, restart restart) {
 		declare(t, b, warren.Queue{Name: "jobs"}, warren.Exchange{Name: "in"}, warren.Binding{Exchange: "amq.fanout", Queue: "jobs"})
-		require.NoError(t, bridge.Root.Admin(b).DeclareWith(t.Context(), spec.Topology{}, ttlPolicy(time.Hour)))
+		require.NoError(t, bridge.Root.Engine(b).DeclareWith(t.Context(), spec.Topology{}, ttlPolicy(time.Hour)))
 		b = restart(b, 0)
 		require.NoError(t, warren.Publish(t.Context(), b, "in", "", "unmatched"))
 		assert.Len(t, peek(t, b, "jobs"), 1)
@@ -193,7 +193,7 @@ func TestInFlightIsDeliveredAgain(t *testing.T) {
 		require.NoError(t, get[string](t, b, "jobs").Requeue())
 		get[string](t, b, "jobs")
 		b = restart(b, 0)
-		lease, _, err := bridge.Root.Server(b).Take(t.Context(), "jobs")
+		lease, _, err := bridge.Root.Engine(b).Take(t.Context(), "jobs")
 		require.NoError(t, err)
 		assert.True(t, lease.Message().Redelivered)
 		assert.Equal(t, 2, lease.Message().Attempt)
@@ -357,7 +357,7 @@ func TestDeletedQueueLeavesNothingToItsNamesake(t *testing.T) {
 func TestTransientMessageDoesNotComeBack(t *testing.T) {
 	acrossRestarts(t, func(t *testing.T, b *warren.Broker, restart restart) {
 		declare(t, b, warren.Queue{Name: "jobs"})
-		_, err := bridge.Root.Server(b).Send(t.Context(), &message.Publishing{
+		_, err := bridge.Root.Engine(b).Send(t.Context(), &message.Publishing{
 			Body: []byte("transient"), Envelope: &message.Envelope{Key: "jobs", Details: &message.Details{Transient: true}},
 		})
 		require.NoError(t, err)

@@ -2,139 +2,189 @@ package disk
 
 import (
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"runtime"
-	"runtime/debug"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
-
-	"github.com/warren/warren/internal/compact"
+	"github.com/warren/warren"
 )
 
-// store implements [journal.Store].
+// store implements [journal.Store]. A change goes to the log, and to an overlay in
+// memory. A checkpoint later moves the overlay to the main file, which is bbolt's.
+//
+// Locks are taken in the order of the fields.
 type store struct {
-	db     *bolt.DB
-	file   *os.File // bbolt's own
-	size   int64    // of the file before the last commit
-	path   string
-	tally  tally
-	copies compact.Map[uint64, int] // how many messages refer to each content that is kept apart
-	// written is set while the last commit is this store's own, and succeeded.
-	written bool
+	tuning
+	log   *writeLog
+	main  *mainFile
+	found *inspection // until Load has succeeded
+
+	// committing and noting are held from a frame's write until it is in the
+	// overlay. Both are needed to change segments.
+	committing sync.Mutex
+	noting     sync.Mutex
+
+	// working is held to change the main file.
+	working   sync.Mutex
+	failing   atomic.Bool // the last checkpoint failed
+	halvings  int         // of a transaction's size, after failures
+	shrinking shrinking
+
+	mu       sync.RWMutex
+	active   *overlay           // of the log's active segment
+	frozen   *overlay           // of the other, until it is in the main file
+	progress checkpointProgress // changed under working too
+
+	changed, urgent chan struct{} // wake the maintenance: soon, and now
+	closing         chan struct{}
+	closeOnce       sync.Once
+	background      sync.WaitGroup
 }
 
-// lockWait outlasts the moment for which a starting child process, or another
-// opener's inspection of a small file, holds the lock.
-const lockWait = 300 * time.Millisecond
+// tuning holds the sizes that tests scale down.
+type tuning struct {
+	// A checkpoint starts when the active segment reaches any of these three.
+	segmentBytes   int
+	segmentChanges int
+	segmentAge     time.Duration // zero: there is no maintenance in the background
 
-func openStore(path string) (*store, error) {
-	err := inspect(path)
-	if err == errUnfinished {
-		err = os.Truncate(path, 0)
-	}
+	transactionBytes int   // about the most that one bbolt transaction writes
+	leastReserve     int64 // see mainFile.reserve
+}
+
+var defaults = tuning{
+	segmentBytes: 4 << 20, segmentChanges: 1 << 16, segmentAge: time.Second,
+	transactionBytes: 4 << 20, leastReserve: 512 << 10,
+}
+
+// openStore locks a store and finds out what it is. It changes nothing that was there.
+func openStore(path string, files fileSystem, t tuning) (*store, error) {
+	path, err := resolve(path)
 	if err != nil {
 		return nil, err
 	}
-	s := &store{path: path}
-	s.db, err = openBolt(path, bolt.Options{
-		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
-			s.file, err = os.OpenFile(name, flag, mode)
-			return s.file, err
-		},
-		PageSize:     pageSize,
-		FreelistType: bolt.FreelistMapType,
-		// Writing the list of free pages at each commit would cost more, the
-		// more there are. Close writes it, and after a crash bbolt works it out.
-		NoFreelistSync: true,
-	})
+	log, err := openLog(files, path)
 	if err != nil {
 		return nil, err
 	}
-	var blank bool
-	err = s.transact(false, func(tx *bolt.Tx) error {
-		blank = isBlank(tx)
-		return checkLayout(tx) // again, since the lock was free for a moment
-	})
-	if blank {
-		err = s.create()
-	}
+	found, err := inspect(files, path, log)
 	if err != nil {
-		return nil, errors.Join(err, s.db.Close())
+		return nil, errors.Join(err, log.close(false))
+	}
+	s := &store{
+		tuning: t, log: log, main: &mainFile{files: files, path: path, leastReserve: t.leastReserve}, found: found,
+		active: newOverlay(), changed: make(chan struct{}, 1), urgent: make(chan struct{}, 1), closing: make(chan struct{}),
+	}
+	switch len(found.overlays) {
+	case 1:
+		s.active = found.overlays[0]
+	case 2:
+		s.frozen, s.active = found.overlays[0], found.overlays[1]
 	}
 	return s, nil
 }
 
-func openBolt(path string, options bolt.Options) (*bolt.DB, error) {
-	options.Timeout, options.NoStatistics = lockWait, true
-	db, err := bolt.Open(path, 0o600, &options)
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		err = fmt.Errorf("%w by another broker, in this process or another; close that one first", ErrInUse)
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
-	return db, err
 }
 
-// create writes the layout last, so that a crash before it leaves a blank file
-// for which all of this is done again.
-func (s *store) create() error {
-	if err := syncDirectory(s.path); err != nil {
-		return err
+func (s *store) isClosing() bool {
+	select {
+	case <-s.closing:
+		return true
+	default:
+		return false
 	}
-	return s.transact(true, writeLayout)
 }
 
-// syncDirectory makes a new file's name survive a power cut.
-func syncDirectory(path string) error {
-	if runtime.GOOS == "windows" {
-		return nil // it cannot sync a directory
-	}
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return err
-	}
-	directory, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(directory.Sync(), directory.Close())
+func (s *store) overlays() (active, frozen *overlay) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.active, s.frozen
 }
 
-// transact is bbolt's View or Update, except that a file which has become
-// unreadable under its memory map is an error and not a crash.
-func (s *store) transact(write bool, work func(*bolt.Tx) error) (err error) {
-	// A fault in Begin could not be recovered from: it would keep bbolt's locks.
-	info, err := s.file.Stat()
-	if err != nil {
-		return err
+func (s *store) isFrozen(o *overlay) bool {
+	_, frozen := s.overlays()
+	return frozen == o
+}
+
+func (s *store) isFull() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.fullness() >= 1
+}
+
+// fullness is that of the active segment. The caller holds mu.
+func (s *store) fullness() float64 {
+	return max(float64(s.active.bytes)/float64(s.segmentBytes), float64(s.active.changes)/float64(s.segmentChanges))
+}
+
+// isIdle reports whether the main file has everything.
+func (s *store) isIdle() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.frozen == nil && s.active.bytes == 0
+}
+
+// need is the room that the log's changes will take in the main file.
+func (s *store) need() int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.frozen != nil {
+		return s.active.need + s.frozen.need
 	}
-	if info.Size() < s.size {
-		return damaged("it was cut short while it was open")
-	}
-	s.size = info.Size()
-	tx, err := s.db.Begin(write)
-	if err != nil {
-		return err
-	}
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = damaged("reading it failed: %v", cause)
+	return s.active.need
+}
+
+// Close leaves one file. If it fails it leaves the log too, as a crash would.
+func (s *store) Close() error {
+	err := warren.ErrClosed
+	s.closeOnce.Do(func() {
+		s.stop()
+		if s.found != nil {
+			err = errors.Join(s.found.close(), s.release(false))
+			return
 		}
-		_ = tx.Rollback() // which fails only if it has ended
-	}()
-	if err := work(tx); err != nil || !write {
-		return err
-	}
-	return tx.Commit()
+		err = s.writeError(s.detachLog())
+		err = errors.Join(err, s.release(err == nil))
+	})
+	return err
 }
 
-func (s *store) Close() (err error) {
-	if s.written {
-		s.db.NoFreelistSync = false
-		err = s.transact(true, func(*bolt.Tx) error { return nil })
+// stop refuses further calls, and waits for the work in the background.
+func (s *store) stop() {
+	s.committing.Lock()
+	s.working.Lock() // under which a backup starts
+	close(s.closing)
+	s.working.Unlock()
+	s.committing.Unlock()
+	s.background.Wait()
+}
+
+func (s *store) release(logIsSpent bool) error {
+	s.working.Lock()
+	defer s.working.Unlock()
+	s.abandonCopy()
+	return errors.Join(s.main.close(), s.log.close(logIsSpent))
+}
+
+// detachLog moves everything to the main file, and marks that as whole by itself.
+func (s *store) detachLog() error {
+	if err := s.flush(); err != nil {
+		return err
 	}
-	return errors.Join(err, s.db.Close())
+	s.working.Lock()
+	defer s.working.Unlock()
+	if s.main.live() <= int64(s.transactionBytes) { // so that it is quick
+		s.shrinkAtOnce()
+	}
+	if err := s.main.updateLast(func(w *writer) error { return w.setLog(logPosition{}) }); err != nil {
+		return err
+	}
+	// The next opening may need the reserve, but a small file needs little.
+	s.main.trim(min(s.main.reserve(), 4*s.main.live()))
+	return nil
 }

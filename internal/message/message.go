@@ -43,10 +43,10 @@ type Details struct {
 	// The broker carries it through deaths unread, and it is not stored.
 	Wire []byte
 	// FailedDeliveries counts the times that a quorum queue saw the message
-	// rejected, or lost with its channel. It is not stored.
+	// rejected, or lost with its channel.
 	FailedDeliveries int
 	// LastExchange is where the latest death had come from, if Deaths only
-	// counted it as a repeat. It is not stored.
+	// counted it as a repeat.
 	LastExchange spec.Optional[string]
 	// Cause is the error behind HeaderError, within one process.
 	Cause error

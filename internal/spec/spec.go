@@ -69,7 +69,7 @@ type Rules struct {
 	Overflow            Overflow
 
 	// ConsumerTimeout is how long an AMQP client may hold a delivery. Only a policy
-	// sets it, and it is not stored. A declaration's is in Queue.Args.
+	// sets it. A declaration's is in Queue.Args.
 	ConsumerTimeout Optional[time.Duration]
 }
 

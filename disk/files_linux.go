@@ -1,0 +1,38 @@
+package disk
+
+import (
+	"errors"
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+)
+
+func (f osFile) syncData() error {
+	return f.call("fdatasync", unix.Fdatasync)
+}
+
+func (f osFile) allocate(from, to int64) error {
+	err := f.call("fallocate", func(fd int) error { return unix.Fallocate(fd, 0, from, to-from) })
+	if errors.Is(err, errors.ErrUnsupported) {
+		return f.appendZeros(to)
+	}
+	return err
+}
+
+func (f osFile) call(name string, call func(fd int) error) error {
+	for {
+		switch err := call(int(f.Fd())); err {
+		case nil:
+			return nil
+		case unix.EINTR:
+		default:
+			return &fs.PathError{Op: name, Path: f.Name(), Err: err}
+		}
+	}
+}
+
+// releasePages takes the pages of a mapped file out of the process's resident
+// memory. They stay in the kernel's cache.
+func releasePages(address uintptr, size int64) {
+	_, _, _ = unix.Syscall(unix.SYS_MADVISE, address, uintptr(size), unix.MADV_DONTNEED)
+}
