@@ -24,16 +24,22 @@ func init() {
 		{4 << 10, 1, 2000}, {4 << 10, 64, 30_000}, {4 << 10, 1000, 60_000},
 		{1 << 20, 8, 240},
 	} {
-		var halfTheRate, twiceTheRate []float64
-		if d.inFlight >= 64 {
-			halfTheRate, twiceTheRate = []float64{2}, []float64{0.5}
+		var ofBareFile, ofJetStream, ofRiver []float64
+		switch {
+		case d.size == 64 && d.inFlight == 1:
+			ofBareFile, ofJetStream, ofRiver = []float64{1}, []float64{0.75}, []float64{0.5}
+		case d.size == 64 && d.inFlight == 64:
+			ofBareFile, ofJetStream = []float64{2}, []float64{0.04}
+		case d.inFlight >= 64:
+			ofBareFile, ofJetStream = []float64{2}, []float64{0.5}
 		}
 		register(benchmark{
 			name: fmt.Sprintf("disk/%dB-%d-in-flight", d.size, d.inFlight), about: "publish and wait for fsync", metrics: []string{"ns/message"},
 			contenders: []contender{
 				{name: "warren", run: d.warren},
-				{"append and fsync", d.bareFile, halfTheRate},
-				{"JetStream, sync always", d.jetStream, twiceTheRate},
+				{"append and fsync", d.bareFile, ofBareFile},
+				{"JetStream, sync always", d.jetStream, ofJetStream},
+				{"River on SQLite", d.river, ofRiver},
 			},
 		})
 	}

@@ -1,14 +1,13 @@
 package main
 
 import (
-	"encoding/binary"
 	"fmt"
+	"hash/crc32"
+	"io"
 	"os"
 	"runtime/debug"
 	"slices"
 	"time"
-
-	bolt "go.etcd.io/bbolt"
 
 	"github.com/warren/warren"
 )
@@ -17,19 +16,24 @@ const storedBytes = 64
 
 func init() {
 	opening := func(n int, options func(i int) []warren.PublishOption) func() []float64 {
-		return func() []float64 { return openBacklog(scaled(n), options) }
+		return func() []float64 { return openBacklog(scaled(n), storedBytes, options) }
 	}
 	register(benchmark{
 		name: "disk/open", about: "opening a file with 1M messages of 64 B", metrics: []string{"ns/message"}, maxRounds: 3,
 		contenders: []contender{
 			{name: "warren", run: opening(million, plainMessage)},
-			{"a bare scan", scanBacklog, []float64{10}},
-			{name: "a bare scan, one value a message", run: scanRecords},
+			{"one checksummed read", func() []float64 { return readBacklog(scaled(million), storedBytes, plainMessage) }, []float64{3}},
 			{"among 100,000", opening(100_000, plainMessage), []float64{1.5}},
 		},
 	}, benchmark{
 		name: "disk/open-delayed", about: "the same, each with an ID and a delay", metrics: []string{"ns/message"}, maxRounds: 3,
 		contenders: []contender{{name: "warren", run: opening(million, delayedMessage)}, {name: "among 100,000", run: opening(100_000, delayedMessage)}},
+	}, benchmark{
+		name: "disk/open-1KB", about: "the same, with 500,000 messages of 1 KB", metrics: []string{"ns/message"}, maxRounds: 3,
+		contenders: []contender{
+			{name: "warren", run: func() []float64 { return openBacklog(scaled(million/2), 1000, delayedMessage) }},
+			{"one checksummed read", func() []float64 { return readBacklog(scaled(million/2), 1000, delayedMessage) }, []float64{3}},
+		},
 	}, benchmark{
 		name: "disk/purge", about: "purging 1M stored messages", metrics: []string{"ns/message"}, maxRounds: 1,
 		contenders: []contender{
@@ -63,10 +67,10 @@ func delayedMessage(i int) []warren.PublishOption {
 }
 
 // storeBacklog returns an open broker with n messages in its queue "events".
-func storeBacklog(path string, n int, options func(i int) []warren.PublishOption) *warren.Broker {
+func storeBacklog(path string, n, size int, options func(i int) []warren.PublishOption) *warren.Broker {
 	b := openDisk(path, warren.Queue{Name: "events"})
 	p := warren.NewPublisher[[]byte](b, "", "events")
-	inParallel(2000, n, func(i int) { check(p.Publish(ctx, numbered(i, storedBytes), options(i)...)) })
+	inParallel(2000, n, func(i int) { check(p.Publish(ctx, numbered(i, size), options(i)...)) })
 	return b
 }
 
@@ -75,10 +79,10 @@ func expectBacklog(b *warren.Broker, n int) {
 	expect("waiting", stats.Ready+stats.Delayed, n)
 }
 
-func openBacklog(n int, options func(i int) []warren.PublishOption) []float64 {
+func openBacklog(n, size int, options func(i int) []warren.PublishOption) []float64 {
 	path, remove := scratchFile()
 	defer remove()
-	check(storeBacklog(path, n, options).Close())
+	check(storeBacklog(path, n, size, options).Close())
 	debug.FreeOSMemory() // as in a new process
 	var b *warren.Broker
 	nanos := nanosEach(n, func() { b = openDisk(path) })
@@ -87,50 +91,19 @@ func openBacklog(n int, options func(i int) []warren.PublishOption) []float64 {
 	return []float64{nanos}
 }
 
-// scanBacklog times a bare scan of a broker's own file.
-func scanBacklog() []float64 {
+// readBacklog times the least that checking a file can cost: one read of it, with a checksum.
+func readBacklog(n, size int, options func(i int) []warren.PublishOption) []float64 {
 	path, remove := scratchFile()
 	defer remove()
-	check(storeBacklog(path, scaled(million), plainMessage).Close())
-	return scan(path, scaled(million))
-}
-
-// scanRecords times one of a bbolt file that has a value for each message.
-func scanRecords() []float64 {
-	path, remove := scratchFile()
-	defer remove()
-	n, db := scaled(million), must(bolt.Open(path, 0o600, nil))
-	check(db.Update(func(tx *bolt.Tx) error {
-		bucket := must(tx.CreateBucket(messagesBucket))
-		bucket.FillPercent = 1
-		for i := range n {
-			check(bucket.Put(binary.BigEndian.AppendUint64(nil, uint64(i)), numbered(i, storedBytes)))
-		}
-		return nil
-	}))
-	check(db.Close())
-	return scan(path, n)
-}
-
-var messagesBucket = []byte("warren.messages")
-
-// scan reads every value through bbolt, and neither decodes nor keeps it.
-func scan(path string, n int) []float64 {
+	check(storeBacklog(path, n, size, options).Close())
 	debug.FreeOSMemory()
-	read := 0
+	var read int64
 	nanos := nanosEach(n, func() {
-		db := must(bolt.Open(path, 0, &bolt.Options{ReadOnly: true}))
-		defer db.Close()
-		check(db.View(func(tx *bolt.Tx) error {
-			var copied []byte
-			return tx.Bucket(messagesBucket).ForEach(func(_, value []byte) error {
-				copied = append(copied[:0], value...)
-				read += len(copied)
-				return nil
-			})
-		}))
+		file := must(os.Open(path))
+		defer file.Close()
+		read = must(io.Copy(crc32.New(crc32.MakeTable(crc32.Castagnoli)), file))
 	})
-	expect("read every body", read >= n*storedBytes, true)
+	expect("read every body", read >= int64(n*size), true)
 	return []float64{nanos}
 }
 
@@ -145,7 +118,7 @@ func sizeOfBacklog(n int, options func(i int) []warren.PublishOption) []float64 
 		return size/float64(n) - storedBytes
 	}
 	return []float64{
-		inMemory(func() *warren.Broker { return storeBacklog(path, n, options) }),
+		inMemory(func() *warren.Broker { return storeBacklog(path, n, storedBytes, options) }),
 		inMemory(func() *warren.Broker { return openDisk(path) }),
 		float64(must(os.Stat(path)).Size())/float64(n) - storedBytes,
 	}
@@ -154,7 +127,7 @@ func sizeOfBacklog(n int, options func(i int) []warren.PublishOption) []float64 
 func purgeBacklog(n int) []float64 {
 	path, remove := scratchFile()
 	defer remove()
-	b := storeBacklog(path, n, plainMessage)
+	b := storeBacklog(path, n, storedBytes, plainMessage)
 	defer b.Close()
 	return []float64{nanosEach(n, func() { expect("purged", must(b.Purge(ctx, "events")), n) })}
 }
