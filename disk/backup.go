@@ -105,7 +105,7 @@ func (s *store) beginBackup(ctx context.Context) (*backup, error) {
 			return cmp.Or(b.stopped(), err)
 		})
 		s.main.backups.remove(b)
-		signal(s.changed) // shrinking has waited
+		s.tidySoon() // shrinking has waited
 		close(b.chunks)
 	})
 	return b, nil

@@ -113,7 +113,7 @@ func (s *store) switchSegments() error {
 		return err
 	}
 	s.freeze()
-	signal(s.urgent)
+	s.tidyNow()
 	return nil
 }
 
@@ -121,7 +121,7 @@ func (s *store) switchSegments() error {
 func (s *store) apply(f frame) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	signal(s.changed)
+	s.tidySoon()
 	return s.active.add(f)
 }
 
@@ -134,7 +134,7 @@ func (s *store) Note(changes []journal.Change) error {
 		err = s.note(f)
 	}
 	if errors.Is(err, errLogFull) || s.isFull() {
-		signal(s.urgent)
+		s.tidyNow()
 	}
 	return s.writeError(err)
 }

@@ -1,37 +1,82 @@
 package disk
 
-import "time"
+import (
+	"sync"
+	"time"
+)
 
-// maintain runs checkpoints and shrinks the files, until the store closes. It
-// sets no timer while there is nothing to do.
+// maintenance schedules rounds of checkpoints and shrinking. While there is
+// nothing to do it has no goroutine and no timer.
+type maintenance struct {
+	mu           sync.Mutex    // a leaf
+	wait         time.Duration // before an aged round; zero: it has not started, or has stopped
+	timer        *time.Timer   // nil unless it is set
+	aged, urgent bool          // why a round is wanted
+	running      bool
+}
+
+func (m *maintenance) setWait(wait time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wait = wait
+	if wait == 0 && m.timer != nil {
+		m.timer.Stop()
+	}
+}
+
+// tidySoon asks for a round once the changes have aged.
+func (s *store) tidySoon() {
+	m := &s.maintenance
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.timer != nil || m.wait == 0 {
+		return
+	}
+	m.timer = time.AfterFunc(m.wait, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.timer, m.aged = nil, true
+		s.startMaintaining()
+	})
+}
+
+func (s *store) tidyNow() {
+	m := &s.maintenance
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.urgent = true
+	s.startMaintaining()
+}
+
+// startMaintaining runs under maintenance.mu.
+func (s *store) startMaintaining() {
+	if m := &s.maintenance; !m.running && m.wait > 0 {
+		m.running = true
+		s.background.Go(s.maintain)
+	}
+}
+
 func (s *store) maintain() {
 	const longestWait = time.Minute
-	var due <-chan time.Time
-	wait := s.segmentAge
-	for {
-		changed, aged := s.changed, false
-		if due != nil {
-			changed = nil
-		}
-		select {
-		case <-s.closing:
-			return
-		case <-changed:
-			due = time.After(wait)
-			continue
-		case <-due:
-			due, aged = nil, true
-		case <-s.urgent:
-		}
-		if err := s.tidy(aged); err != nil { // which the next Commit meets and reports
-			wait = min(2*wait, longestWait)
-		} else {
-			wait = s.segmentAge
-		}
+	m := &s.maintenance
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for m.wait > 0 && (m.aged || m.urgent) {
+		aged := m.aged
+		m.aged, m.urgent = false, false
+		m.mu.Unlock()
+		err := s.tidy(aged)
 		if !aged || !s.isIdle() { // the last round is one that trims
-			signal(s.changed)
+			s.tidySoon()
+		}
+		m.mu.Lock()
+		if err != nil { // which the next Commit meets and reports
+			m.wait = min(2*m.wait, longestWait)
+		} else {
+			m.wait = min(m.wait, s.segmentAge)
 		}
 	}
+	m.running = false
 }
 
 // tidy does one round of maintenance.
@@ -48,7 +93,7 @@ func (s *store) tidy(aged bool) error {
 	more := s.shrinkStep()
 	s.working.Unlock()
 	if more {
-		signal(s.urgent)
+		s.tidyNow()
 	} else if aged {
 		s.trimIfIdle()
 	}

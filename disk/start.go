@@ -35,10 +35,8 @@ func (s *store) start(copies map[uint64]int) error {
 	}
 	s.keepReserve()
 	s.found = nil
-	if s.segmentAge > 0 {
-		signal(s.changed)
-		s.background.Go(s.maintain)
-	}
+	s.maintenance.setWait(s.segmentAge)
+	s.tidySoon()
 	return nil
 }
 

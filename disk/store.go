@@ -35,10 +35,10 @@ type store struct {
 	frozen   *overlay           // of the other, until it is in the main file
 	progress checkpointProgress // changed under working too
 
-	changed, urgent chan struct{} // wake the maintenance: soon, and now
-	closing         chan struct{}
-	closeOnce       sync.Once
-	background      sync.WaitGroup
+	maintenance maintenance
+	closing     chan struct{}
+	closeOnce   sync.Once
+	background  sync.WaitGroup
 }
 
 // tuning holds the sizes that tests scale down.
@@ -73,7 +73,7 @@ func openStore(path string, files fileSystem, t tuning) (*store, error) {
 	}
 	s := &store{
 		tuning: t, log: log, main: &mainFile{files: files, path: path, leastReserve: t.leastReserve}, found: found,
-		active: newOverlay(), changed: make(chan struct{}, 1), urgent: make(chan struct{}, 1), closing: make(chan struct{}),
+		active: newOverlay(), closing: make(chan struct{}),
 	}
 	switch len(found.overlays) {
 	case 1:
@@ -82,13 +82,6 @@ func openStore(path string, files fileSystem, t tuning) (*store, error) {
 		s.frozen, s.active = found.overlays[0], found.overlays[1]
 	}
 	return s, nil
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 func (s *store) isClosing() bool {
@@ -161,6 +154,7 @@ func (s *store) stop() {
 	close(s.closing)
 	s.working.Unlock()
 	s.committing.Unlock()
+	s.maintenance.setWait(0)
 	s.background.Wait()
 }
 
