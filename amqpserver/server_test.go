@@ -19,8 +19,9 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/wire"
+	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/journal"
-	"github.com/warren/warren/internal/seam"
+	"github.com/warren/warren/internal/message"
 )
 
 func listen(t *testing.T) net.Listener {
@@ -190,11 +191,11 @@ func TestFaultIsANack(t *testing.T) {
 // slowStore ends each commit that has a message with what it is sent.
 type slowStore chan error
 
-func (slowStore) Load(func(seam.Definition), func(*journal.Summary)) error  { return nil }
-func (slowStore) Read([]uint64, func(uint64, []byte, *seam.Envelope)) error { return nil }
-func (slowStore) Note([]seam.Change) error                                  { return nil }
-func (slowStore) Backup(context.Context, io.Writer) error                   { return nil }
-func (slowStore) Close() error                                              { return nil }
+func (slowStore) Load(func(journal.Definition), func(*journal.Summary)) error  { return nil }
+func (slowStore) Read([]uint64, func(uint64, []byte, *message.Envelope)) error { return nil }
+func (slowStore) Note([]journal.Change) error                                  { return nil }
+func (slowStore) Backup(context.Context, io.Writer) error                      { return nil }
+func (slowStore) Close() error                                                 { return nil }
 
 func (s slowStore) Commit(changes []journal.Change) error {
 	if slices.ContainsFunc(changes, func(c journal.Change) bool { return c.Op == journal.PutMessage }) {

@@ -17,7 +17,7 @@ func TestConsistentHashKeepsEachKeysQueue(t *testing.T) {
 	acrossRestarts(t, func(t *testing.T, b *warren.Broker, restart restart) {
 		overAMQP, err := amqpmap.Exchange("amqp", "x-consistent-hash", true, false, false, nil)
 		require.NoError(t, err)
-		require.NoError(t, bridge.Root.Engine(b).Declare(t.Context(), spec.Topology{Exchanges: []spec.Exchange{overAMQP}}))
+		require.NoError(t, bridge.Root.Server(b).Declare(t.Context(), spec.Topology{Exchanges: []spec.Exchange{overAMQP}}))
 		declare(t, b, warren.Exchange{Name: "go", Kind: warren.ConsistentHash})
 		for _, queue := range []string{"c", "a", "b"} {
 			declare(t, b, warren.Queue{Name: queue},
@@ -25,7 +25,7 @@ func TestConsistentHashKeepsEachKeysQueue(t *testing.T) {
 		}
 		spread := func(exchange string) (queues string) {
 			for key := range 20 {
-				queues += bridge.Root.Engine(b).Path(&message.Envelope{Exchange: exchange, Key: strconv.Itoa(key)})[0].Queue
+				queues += bridge.Root.Server(b).Path(&message.Envelope{Exchange: exchange, Key: strconv.Itoa(key)})[0].Queue
 			}
 			return queues
 		}

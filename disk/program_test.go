@@ -88,7 +88,7 @@ func (p *program) step() (confirmed bool, err error) {
 }
 
 func (p *program) settle(role string, o message.Outcome) error {
-	lease, _, err := bridge.Root.Engine(p.broker).Take(context.Background(), p.name(role))
+	lease, _, err := bridge.Root.Server(p.broker).Take(context.Background(), p.name(role))
 	if errors.Is(err, warren.ErrEmpty) {
 		return nil
 	} else if err != nil {
@@ -107,7 +107,7 @@ func (p *program) state() string {
 	}
 	for _, role := range roles {
 		var waiting []string
-		bridge.Root.Engine(p.broker).Browse(p.name(role), "", 1<<20, func(w bridge.Waiting) {
+		bridge.Root.Inspector(p.broker).Browse(p.name(role), "", 1<<20, func(w bridge.Waiting) {
 			body, _ := w.Body.([]byte)
 			line := fmt.Sprint(role, ": ", w.Envelope.ID, " phase ", w.Phase, " attempt ", w.Attempt, " body ", crc32.ChecksumIEEE(body))
 			for _, d := range w.Envelope.Read().Deaths {

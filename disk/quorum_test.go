@@ -15,7 +15,7 @@ func TestMessageRequeuedToTheBackStaysThere(t *testing.T) {
 	acrossRestarts(t, func(t *testing.T, b *warren.Broker, restart restart) {
 		q, err := amqpmap.Queue("jobs", true, false, map[string]any{"x-queue-type": "quorum", "x-delivery-limit": int64(-1)})
 		require.NoError(t, err)
-		require.NoError(t, bridge.Root.Engine(b).Declare(t.Context(), spec.Topology{Queues: []spec.Queue{q}}))
+		require.NoError(t, bridge.Root.Server(b).Declare(t.Context(), spec.Topology{Queues: []spec.Queue{q}}))
 		require.NoError(t, warren.Publish(t.Context(), b, "", "jobs", "first"))
 		require.NoError(t, warren.Publish(t.Context(), b, "", "jobs", "second"))
 

@@ -129,7 +129,7 @@ func (ttlPolicy) DefaultQuorum() bool            { return false }
 func TestPoliciesStayInForce(t *testing.T) {
 	acrossRestarts(t, func(t *testing.T, b *warren.Broker, restart restart) {
 		declare(t, b, warren.Queue{Name: "jobs"}, warren.Exchange{Name: "in"}, warren.Binding{Exchange: "amq.fanout", Queue: "jobs"})
-		require.NoError(t, bridge.Root.Engine(b).DeclareWith(t.Context(), spec.Topology{}, ttlPolicy(time.Hour)))
+		require.NoError(t, bridge.Root.Admin(b).DeclareWith(t.Context(), spec.Topology{}, ttlPolicy(time.Hour)))
 		b = restart(b, 0)
 		require.NoError(t, warren.Publish(t.Context(), b, "in", "", "unmatched"))
 		assert.Len(t, peek(t, b, "jobs"), 1)
@@ -193,7 +193,7 @@ func TestInFlightIsDeliveredAgain(t *testing.T) {
 		require.NoError(t, get[string](t, b, "jobs").Requeue())
 		get[string](t, b, "jobs")
 		b = restart(b, 0)
-		lease, _, err := bridge.Root.Engine(b).Take(t.Context(), "jobs")
+		lease, _, err := bridge.Root.Server(b).Take(t.Context(), "jobs")
 		require.NoError(t, err)
 		assert.True(t, lease.Message().Redelivered)
 		assert.Equal(t, 2, lease.Message().Attempt)
@@ -357,7 +357,7 @@ func TestDeletedQueueLeavesNothingToItsNamesake(t *testing.T) {
 func TestTransientMessageDoesNotComeBack(t *testing.T) {
 	acrossRestarts(t, func(t *testing.T, b *warren.Broker, restart restart) {
 		declare(t, b, warren.Queue{Name: "jobs"})
-		_, err := bridge.Root.Engine(b).Send(t.Context(), &message.Publishing{
+		_, err := bridge.Root.Server(b).Send(t.Context(), &message.Publishing{
 			Body: []byte("transient"), Envelope: &message.Envelope{Key: "jobs", Details: &message.Details{Transient: true}},
 		})
 		require.NoError(t, err)
