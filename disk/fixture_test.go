@@ -136,10 +136,14 @@ func sample() stored {
 	s.definitions[3].Queue.Policy.ConsumerTimeout = spec.Some(time.Minute)
 	full := s.records[2].Envelope.Details
 	full.FailedDeliveries, full.LastExchange = 2, spec.Some("")
+	s.definitions = append(s.definitions, journal.Definition{Key: 20, Schedule: &journal.Schedule{Name: "nightly", Last: 1700000004e9}})
 	bare := s.records[0].Envelope
 	s.records = append(s.records,
 		journal.Record{Key: 1<<40 + 1, Queue: 5, Content: 1<<40 + 1, Body: []byte("in flight"), Envelope: bare, State: journal.State{Order: 1<<40 + 1, Crashes: 1, InFlight: true}},
-		journal.Record{Key: 1<<40 + 2, Queue: 5, Content: 1<<40 + 2, Body: []byte("poison"), Envelope: bare, State: journal.State{Order: 1<<40 + 2, Crashes: 3, Phase: journal.Crashed}})
+		journal.Record{Key: 1<<40 + 2, Queue: 5, Content: 1<<40 + 2, Body: []byte("poison"), Envelope: bare, State: journal.State{Order: 1<<40 + 2, Crashes: 3, Phase: journal.Crashed}},
+		journal.Record{Key: 1<<40 + 3, Queue: 5, Content: 1<<40 + 3, Body: []byte{}, Envelope: &message.Envelope{ID: "done"}, State: journal.State{
+			Order: 1<<40 + 3, Expires: 7258118400e9, Phase: journal.Done,
+		}})
 	return s
 }
 
@@ -208,14 +212,14 @@ func writeSample(t *testing.T, path string) *store {
 	gone := journal.Record{Key: 12, Queue: 4, Content: 9, Body: []byte("gone"), Envelope: all.records[0].Envelope}
 	goneLater, retrying, inFlight := gone, all.records[5], all.records[8]
 	goneLater.Key, goneLater.Content = 19, 19
-	changes[n-5].Record.State, changes[n-2].Record.InFlight = journal.State{Order: retrying.Key}, false
+	changes[n-6].Record.State, changes[n-3].Record.InFlight = journal.State{Order: retrying.Key}, false
 	deleted := &journal.Definition{Key: 9, Queue: &spec.Queue{Name: "deleted"}}
 
-	require.NoError(t, s.Commit(append(changes[1:n-3:n-3], put(gone), put(goneLater), journal.Change{Op: journal.PutDefinition, Definition: deleted})))
+	require.NoError(t, s.Commit(append(changes[1:n-4:n-4], put(gone), put(goneLater), journal.Change{Op: journal.PutDefinition, Definition: deleted})))
 	require.NoError(t, s.flush())
 	require.NoError(t, s.Commit([]journal.Change{remove(gone.Key), update(retrying.Key, retrying.State)}))
 	require.NoError(t, s.flush())
-	require.NoError(t, s.Commit(append(changes[n-3:], changes[0])))
+	require.NoError(t, s.Commit(append(changes[n-4:], changes[0])))
 	s.freeze()
 	require.NoError(t, s.Commit(nil))
 	require.NoError(t, s.Commit([]journal.Change{{Op: journal.RemoveDefinition, Definition: deleted}, update(10, all.records[0].State)}))

@@ -21,6 +21,7 @@ func (c *coder) definition(d *journal.Definition) {
 	timeout := &q.Policy.ConsumerTimeout
 	c.additions(
 		addition{1, timeout.Set, func(c *coder) { optional(c, timeout, signed[time.Duration]) }},
+		addition{2, d.Schedule != nil, func(c *coder) { pointer(c, &d.Schedule, (*coder).schedule) }},
 	)
 }
 
@@ -81,6 +82,11 @@ func (c *coder) binding(b *spec.Binding) {
 	c.table(&b.Args, 0)
 }
 
+func (c *coder) schedule(s *journal.Schedule) {
+	c.text(&s.Name)
+	signed(c, &s.Last)
+}
+
 // state is the part of a message that an update replaces.
 func (c *coder) state(key uint64, s *journal.State) {
 	moved := s.Order - key
@@ -97,7 +103,7 @@ func (c *coder) state(key uint64, s *journal.State) {
 	}
 	if c.reading {
 		s.Order = key + moved
-		if s.Phase > journal.Crashed {
+		if s.Phase > journal.Done {
 			c.fail(errMalformed)
 		}
 	}

@@ -75,14 +75,21 @@ const (
 	MarkDelivered // sets State.InFlight; only Key is read
 )
 
-// Definition is one of an exchange, a queue or a binding.
+// Definition is one of an exchange, a queue, a binding or a schedule.
 type Definition struct {
 	Key      uint64
 	Exchange *spec.Exchange
 	Queue    *spec.Queue
 	Binding  *spec.Binding
+	Schedule *Schedule
 	Paused   bool // of a queue
 	Expired  bool // of a queue that remains only for its dead letters
+}
+
+// Schedule is what a recurring message remembers.
+type Schedule struct {
+	Name string
+	Last int64 // when it last fired
 }
 
 // Record is one queue's copy of a message.
@@ -132,4 +139,5 @@ const (
 	Retrying              // returns to its place at Due
 	Parked                // a dead letter that its target has not taken
 	Crashed               // set aside, since it keeps killing the process
+	Done                  // only its ID is left, with no body, until Expires
 )
