@@ -18,7 +18,7 @@ import (
 )
 
 // Handler acknowledges a message by returning nil. An error or a panic retries
-// it; see [Retry], [Reject] and [Snooze].
+// it; see [Retry], [Backoff], [RetryAfter], [Reject] and [Snooze].
 type Handler[T any] func(ctx context.Context, m Message[T]) error
 
 // Consume returns once the consumer is attached. As with net.Dial, ctx bounds
@@ -137,6 +137,12 @@ func (c *Consumer) Done() <-chan struct{} { return c.running.Done() }
 // Err is why the consumer ended: [ErrNotFound] if its queue went, [ErrClosed] if
 // its bus did. It is nil while it runs, and after Stop.
 func (c *Consumer) Err() error { return c.running.Err() }
+
+// Stopping returns a channel that is closed once the consumer whose handler got ctx
+// is told to end, by Stop, Shutdown or Close. After the first two, ctx is still live
+// and can publish, so a long job can save its place. For any other context the
+// channel is nil, and so never ready.
+func Stopping(ctx context.Context) <-chan struct{} { return handler.Stopping(ctx) }
 
 // ConsumeOption configures a consumer.
 type ConsumeOption struct{ apply func(*consumeSettings) error }

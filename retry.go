@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -22,12 +23,54 @@ import (
 func Retry(waits ...time.Duration) ConsumeOption {
 	waits = slices.Clone(waits)
 	return ConsumeOption{func(s *consumeSettings) error {
-		s.waits = waits
+		s.waits = fixedWaits(waits...)
 		if len(waits) == 0 {
 			return nil
 		}
 		return errs.NotNegative("Retry wait", slices.Min(waits))
 	}}
+}
+
+// Backoff is [Retry] with up to attempts attempts, and waits that double from
+// first up to longest. Each wait is cut by a random part of at most half, so that
+// messages which failed together come back apart. Of the two options, the later wins.
+func Backoff(attempts int, first, longest time.Duration) ConsumeOption {
+	return ConsumeOption{func(s *consumeSettings) error {
+		switch {
+		case attempts < 1:
+			return errs.Invalid("Backoff attempts", "%d is less than 1", attempts)
+		case first <= 0:
+			return errs.Invalid("Backoff first", "%v is not positive", first)
+		case longest < first:
+			return errs.Invalid("Backoff longest", "%v is less than first, %v", longest, first)
+		}
+		s.waits = retryWaits{attempts - 1, func(n int) time.Duration {
+			most := longest
+			if first <= longest>>(n-1) { // shifting first could overflow
+				most = first << (n - 1)
+			}
+			return most - rand.N(most/2+1)
+		}}
+		return nil
+	}}
+}
+
+// RetryAfter is what a handler returns to fail with err and choose the wait before
+// the next attempt, as when a server sends a Retry-After header. Unlike [Snooze] it
+// uses an attempt, is logged, and can end in a dead letter. err may be nil.
+func RetryAfter(d time.Duration, err error) error { return retryAfter{max(d, 0), err} }
+
+type retryAfter struct {
+	wait  time.Duration
+	cause error
+}
+
+func (r retryAfter) Unwrap() error { return r.cause }
+func (r retryAfter) Error() string {
+	if r.cause == nil {
+		return fmt.Sprintf("retry after %v", r.wait)
+	}
+	return r.cause.Error()
 }
 
 // Reject is what a handler returns to skip the retries: the message is
@@ -84,22 +127,33 @@ func says[E error](err error) bool {
 	return ok
 }
 
-type retryWaits []time.Duration
+// retryWaits are the waits between a message's attempts, numbered from 1.
+type retryWaits struct {
+	count int
+	nth   func(n int) time.Duration
+}
 
-var defaultWaits = retryWaits{time.Second, 10 * time.Second, 5 * time.Minute}
+func fixedWaits(waits ...time.Duration) retryWaits {
+	return retryWaits{len(waits), func(n int) time.Duration { return waits[n-1] }}
+}
+
+var defaultWaits = fixedWaits(time.Second, 10*time.Second, 5*time.Minute)
 
 // after returns the wait that follows a failed attempt, and whether that was the last.
 func (w retryWaits) after(attempt int) (wait time.Duration, exhausted bool) {
-	if len(w) == 0 {
-		return defaultWaits[len(defaultWaits)-1], true
+	if w.count == 0 {
+		return defaultWaits.nth(defaultWaits.count), true
 	}
-	return w[min(attempt, len(w))-1], attempt > len(w)
+	return w.nth(min(attempt, w.count)), attempt > w.count
 }
 
 // outcome decides what becomes of a message whose handler returned err.
 func (w retryWaits) outcome(m *message.Message, err error) message.Outcome {
 	snoozed, isSnooze := verdict[snooze](err)
 	wait, exhausted := w.after(m.Attempt)
+	if chosen, ok := verdict[retryAfter](err); ok {
+		wait = chosen.wait
+	}
 	o := message.Outcome{Verb: message.Retry, Wait: wait, Error: errs.Text(err)}
 	switch {
 	case says[answered](err):

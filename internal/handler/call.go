@@ -19,6 +19,14 @@ func (s *Supervisor) CallOf(ctx context.Context) *Call {
 	return nil
 }
 
+type stoppingKey struct{}
+
+// Stopping is warren's Stopping.
+func Stopping(ctx context.Context) <-chan struct{} {
+	stopping, _ := ctx.Value(stoppingKey{}).(chan struct{})
+	return stopping
+}
+
 // Deadline implements context.Context.
 func (c *Call) Deadline() (time.Time, bool) { return c.runner.consumer.ctx.Deadline() }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -55,6 +56,9 @@ type Consumer struct {
 	left    atomic.Int64 // runners that have not ended
 	done    chan struct{}
 	cause   atomic.Pointer[error]
+
+	stopping     chan struct{}
+	stoppingOnce sync.Once
 }
 
 // Start attaches a consumer, and gives each of its workers a goroutine.
@@ -85,13 +89,13 @@ func (s *Supervisor) attach(ctx context.Context, request bridge.ConsumeSpec) (*C
 	}
 	c := &Consumer{
 		Source: logs.Source{Queue: request.Queue, Subscription: request.Private}, supervisor: s,
-		runners: make([]Runner, request.Workers), busy: &s.Busy, done: make(chan struct{}),
+		runners: make([]Runner, request.Workers), busy: &s.Busy, done: make(chan struct{}), stopping: make(chan struct{}),
 	}
 	if request.Manual {
 		c.busy = &s.looping
 	}
 	c.left.Store(int64(request.Workers))
-	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	c.ctx, c.cancel = context.WithCancel(context.WithValue(context.WithoutCancel(ctx), stoppingKey{}, c.stopping))
 	for i := range c.runners {
 		r := &c.runners[i]
 		r.consumer, r.number, r.ended = c, i, make(chan struct{})
@@ -116,8 +120,15 @@ func (s *Supervisor) enroll(c *Consumer) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.consumers.Add(c)
+	if s.stage.Load() != running {
+		c.announceStop()
+	}
 	return s.Err()
 }
+
+// announceStop comes after deliveries have ended, or a handler that it sends home
+// could be given the next message.
+func (c *Consumer) announceStop() { c.stoppingOnce.Do(func() { close(c.stopping) }) }
 
 // finish follows the end of the last runner.
 func (c *Consumer) finish() {
@@ -137,6 +148,7 @@ func (c *Consumer) Stop(ctx context.Context) error {
 	s := c.supervisor
 	c.noteEnd(errs.ErrStopped)
 	c.feed.Stop()
+	c.announceStop()
 	defer s.standAside(ctx)()
 	var closed <-chan struct{}
 	if s.Err() == nil { // afterwards, Stop is the way to wait for handlers

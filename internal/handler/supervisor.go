@@ -95,7 +95,7 @@ func (s *Supervisor) Shutdown(ctx context.Context) error {
 	if !s.stage.CompareAndSwap(running, draining) && s.stage.Load() == stopped {
 		return s.Err()
 	}
-	s.drain.Do(s.transport.Drain) // a second Shutdown waits for it too
+	s.drain.Do(s.beginDrain) // a second Shutdown waits for it too
 	defer s.standAside(ctx)()
 	err := s.awaitQuiet(ctx)
 	end, _ := s.end(true)
@@ -112,6 +112,16 @@ func (s *Supervisor) Shutdown(ctx context.Context) error {
 		counts = append(counts, fmt.Sprintf("%d in queue %q", end.lost[queue], queue))
 	}
 	return errors.Join(errs.Errorf("%w: %s", errs.ErrLost, strings.Join(counts, ", ")), cmp.Or(err, ctx.Err()), end.err)
+}
+
+func (s *Supervisor) beginDrain() {
+	s.transport.Drain()
+	s.mu.Lock()
+	consumers := slices.Clone(s.consumers.Members())
+	s.mu.Unlock()
+	for _, c := range consumers {
+		c.announceStop()
+	}
 }
 
 // awaitQuiet waits for handlers and loops, which can give each other work.
@@ -158,6 +168,7 @@ func (s *Supervisor) end(graceful bool) (_ ending, first bool) {
 	lost, err := s.transport.Close()
 	for _, c := range consumers {
 		c.cancel()
+		c.announceStop()
 		if graceful && lost[c.Queue] > 0 {
 			lost[c.Queue] -= c.standingAside() // a handler that waits for the shutdown has not failed its message
 		}

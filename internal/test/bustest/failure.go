@@ -42,6 +42,26 @@ var failureTests = suite{
 		assert.Empty(r, seen)
 	},
 
+	"Backoff waits, and ends in a death": func(r *Rig) {
+		q, dead := r.Mortal(warren.Queue{})
+		seen, _ := r.Consume(q, fail, warren.Backoff(3, Moment, time.Hour))
+		start := time.Now()
+		r.Send("", q, "m")
+		assertDeaths(r, r.Receive(dead), warren.Death{Queue: q, Key: q, Reason: warren.DeliveryLimit, Error: "boom", Count: 1})
+		assert.GreaterOrEqual(r, time.Since(start), Moment/2+Moment)
+		assert.Len(r, seen, 3)
+	},
+
+	"RetryAfter sets the wait, and uses an attempt": func(r *Rig) {
+		q, dead := r.Mortal(warren.Queue{})
+		seen, _ := r.Consume(q, func(context.Context, warren.Message[string]) error { return warren.RetryAfter(Moment, errBoom) }, warren.Retry(time.Hour))
+		start := time.Now()
+		r.Send("", q, "m")
+		assertDeaths(r, r.Receive(dead), warren.Death{Queue: q, Key: q, Reason: warren.DeliveryLimit, Error: "boom", Count: 1})
+		assert.GreaterOrEqual(r, time.Since(start), Moment)
+		assert.Len(r, seen, 2)
+	},
+
 	"others pass a message that waits to retry": func(r *Rig) {
 		q := r.Queue("q")
 		seen, _ := r.Consume(q, fail, warren.Retry(5*time.Minute))

@@ -13,7 +13,31 @@ import (
 	"github.com/warren/warren"
 )
 
+// checkpointsWhen has stop interrupt a long job, which then publishes its place.
+func checkpointsWhen(r *Rig, stop func(*warren.Consumer) error) {
+	q, x, saved := r.Queue("q"), r.Exchange(warren.Fanout, ""), make(chan error, 1)
+	seen, c := r.Consume(q, func(ctx context.Context, _ warren.Message[string]) error {
+		<-warren.Stopping(ctx)
+		saved <- warren.Publish(ctx, r.Bus, x, "", "the rest")
+		return nil
+	}, warren.Timeout(time.Hour))
+	r.Send("", q, "m")
+	Await(r, seen)
+	time.Sleep(Moment)
+	require.Empty(r, saved)
+	require.NoError(r, stop(c))
+	assert.NoError(r, Await(r, saved))
+}
+
 var shutdownTests = suite{
+	"a handler hears of Stop": func(r *Rig) {
+		checkpointsWhen(r, func(c *warren.Consumer) error { return c.Stop(r.Ctx) })
+	},
+
+	"a handler hears of Shutdown": func(r *Rig) {
+		checkpointsWhen(r, func(*warren.Consumer) error { return r.Bus.Shutdown(r.Ctx) })
+	},
+
 	"shutdown waits for a handler, which may still publish": func(r *Rig) {
 		q, x := r.Queue("q"), r.Exchange(warren.Fanout, "")
 		release, published := make(chan struct{}), make(chan error, 1)
