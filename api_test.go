@@ -42,6 +42,7 @@ var _ = struct {
 	Backoff      func(int, time.Duration, time.Duration) warren.ConsumeOption
 	RetryAfter   func(time.Duration, error) error
 	Stopping     func(context.Context) <-chan struct{}
+	Batch        func(context.Context, warren.Bus, func(warren.Bus) error) error
 	Get          func(context.Context, warren.Bus, string) (warren.Delivery[invoice], error)
 	Deliveries   func(context.Context, warren.Bus, string) iter.Seq2[warren.Delivery[invoice], error]
 	Serve        func(context.Context, warren.Bus, string, func(context.Context, warren.Message[invoice]) (refund, error), ...warren.ConsumeOption) (*warren.Consumer, error)
@@ -54,7 +55,7 @@ var _ = struct {
 	[]func(string) warren.PublishOption{warren.ID, warren.Group},
 	warren.Priority, warren.At, warren.Header, warren.WithProperties,
 	warren.Consume[invoice], warren.Subscribe[invoice], warren.Concurrency, warren.Timeout, warren.Retry, warren.Reject, warren.Snooze,
-	warren.Backoff, warren.RetryAfter, warren.Stopping,
+	warren.Backoff, warren.RetryAfter, warren.Stopping, warren.Batch,
 	warren.Get[invoice], warren.Deliveries[invoice], warren.Serve[invoice, refund], warren.Call[refund, invoice],
 }
 

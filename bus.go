@@ -35,14 +35,27 @@ type busCore struct {
 	transport bridge.Transport
 	broker    *Broker // nil if the transport is remote
 	direct    bool    // a publish needs nothing but a route: no hook or extension sees it
+	batch     *batch  // if set, this core only stands for a Batch, and has nothing else
 	handlers  handler.Supervisor
 }
 
 func coreOf(bus Bus) (*busCore, error) {
-	if bus == nil || bus.core() == nil {
-		return nil, errs.BadArgument("bus", "it is nil")
+	c, _, err := publisherOf(bus)
+	return c, err
+}
+
+// publisherOf is coreOf, with the batch that bus is, or nil.
+func publisherOf(bus Bus) (c *busCore, _ *batch, _ error) {
+	if bus != nil {
+		c = bus.core()
 	}
-	return bus.core(), nil
+	switch {
+	case c == nil:
+		return nil, nil, errs.BadArgument("bus", "it is nil")
+	case c.batch != nil:
+		return c.batch.of, c.batch, nil
+	}
+	return c, nil, nil
 }
 
 func (c *busCore) configure(opts []Option) {

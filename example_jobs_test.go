@@ -76,3 +76,20 @@ func ExampleStopping() {
 	fatalIf(rest.Ack())
 	// Output: resume at row 500
 }
+
+func ExampleBatch() {
+	ctx, b := context.Background(), warren.New() // it pays with disk.Open and rabbitmq.Dial
+	defer b.Close()
+	fatalIf(b.Declare(ctx, warren.Queue{Name: "rows"}))
+
+	fatalIf(warren.Batch(ctx, b, func(batch warren.Bus) error {
+		for row := range 1000 {
+			if err := warren.Publish(ctx, batch, "", "rows", row); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+	fmt.Println(b.Stats().Queues["rows"].Ready, "confirmed")
+	// Output: 1000 confirmed
+}

@@ -12,7 +12,8 @@ import (
 // Either may be nil. A hook calls next, or returns an error in its place.
 type Hooks struct {
 	// Publish wraps each Publish, Call and reply of the typed API. It may change
-	// p before it calls next. For a Call, next returns once the reply is there.
+	// p before it calls next. For a Call, next returns once the reply is there, and
+	// in a Batch it returns before the confirm.
 	Publish func(ctx context.Context, to Route, p *Properties, next func(context.Context) error) error
 
 	// Handle wraps each call of a Consume, Subscribe or Serve handler. next returns

@@ -23,7 +23,7 @@ import (
 // A message that reaches no queue is dropped and counted, unless it is
 // [Mandatory]. The default exchange "" routes to the queue named key.
 func Publish[T any](ctx context.Context, bus Bus, exchange, key string, body T, opts ...PublishOption) error {
-	c, err := coreOf(bus)
+	c, batch, err := publisherOf(bus)
 	if err != nil {
 		return err
 	}
@@ -35,7 +35,7 @@ func Publish[T any](ctx context.Context, bus Bus, exchange, key string, body T, 
 	if isPlain && r.isSimple() && ctx.Err() == nil && offer(r.queues[0], body, &entry{content: content{env: r.bare}}, r.exchange) {
 		return nil
 	}
-	var o publishOptions
+	o := publishOptions{batch: batch}
 	o.apply(opts)
 	return publish(ctx, c, r, &Route{exchange, key}, body, &o, nil)
 }
@@ -56,7 +56,7 @@ type Publisher[T any] struct {
 // NewPublisher returns a Publisher. If an argument is bad, each Publish says so.
 func NewPublisher[T any](bus Bus, exchange, key string, opts ...PublishOption) *Publisher[T] {
 	p := &Publisher[T]{to: Route{exchange, key}}
-	p.bus, p.err = coreOf(bus)
+	p.bus, p.defaults.batch, p.err = publisherOf(bus)
 	p.defaults.apply(opts)
 	// The ID that Replace and KeepFirst need may come with each message.
 	fixed := p.defaults
@@ -130,7 +130,11 @@ func publish[T any](ctx context.Context, c *busCore, r *route, to *Route, body T
 			return offerToRest(ctx, c.broker, r.queues[1:], body, &e)
 		}
 	}
-	return c.publish(ctx, &message.Publishing{Body: body, Envelope: env, Terms: o.terms})
+	p := &message.Publishing{Body: body, Envelope: env, Terms: o.terms}
+	if o.batch != nil {
+		return c.publishBy(ctx, p, o.batch)
+	}
+	return c.publish(ctx, p)
 }
 
 // needsInspection reports whether a T can be bytes, a string or nil.
@@ -164,14 +168,23 @@ func inspect[T any](c *busCore, body T) (_ T, isBytes bool, err error) {
 	return body, isBytes, err
 }
 
+// sender is the last step of a publish.
+type sender interface {
+	Publish(context.Context, *message.Publishing) error
+}
+
 func (c *busCore) publish(ctx context.Context, p *message.Publishing) error {
+	return c.publishBy(ctx, p, c.transport)
+}
+
+func (c *busCore) publishBy(ctx context.Context, p *message.Publishing, by sender) error {
 	if err := c.accepts(ctx, p.Envelope); err != nil {
 		return err
 	}
 	if len(c.hooks) == 0 {
-		return c.transport.Publish(ctx, p)
+		return by.Publish(ctx, p)
 	}
-	return c.throughPublishHooks(ctx, p, c.transport.Publish)
+	return c.throughPublishHooks(ctx, p, by.Publish)
 }
 
 // PublishOption says more about one message. Of two that say the same, the later wins.
@@ -219,8 +232,9 @@ type publishOptions struct {
 	terms     message.Terms
 	id, group string
 	details   *message.Details
-	borrowed  bool // details are a Publisher's, and must be copied before a change
-	addressed bool // some option is part of the envelope
+	batch     *batch // that the message goes through, or nil
+	borrowed  bool   // details are a Publisher's, and must be copied before a change
+	addressed bool   // some option is part of the envelope
 }
 
 func (o *publishOptions) apply(opts []PublishOption) {
