@@ -9,6 +9,7 @@ import (
 	"math/bits"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 
 	bolt "go.etcd.io/bbolt"
@@ -21,7 +22,7 @@ import (
 // a file. It has all that was confirmed before the call. Publishing and consuming
 // go on meanwhile, however slow w is. A broker in memory is [warren.ErrInvalid].
 //
-// If the broker writes much while w lags, the rest of the copy waits in a
+// If the file doubles while w lags, the rest of the copy waits in a
 // temporary file beside the broker's own.
 func Backup(ctx context.Context, b *warren.Broker, w io.Writer) error {
 	if b == nil || w == nil {
@@ -87,6 +88,10 @@ func (s *store) beginBackup(ctx context.Context) (*backup, error) {
 			return nil, err
 		}
 	}
+	if err := s.main.mapAhead(16 * int64(s.transactionBytes)); err != nil {
+		s.tidySoon()
+		return nil, err
+	}
 	tx, err := s.main.begin(false)
 	if err != nil {
 		return nil, err
@@ -116,7 +121,7 @@ func (s *store) beginBackup(ctx context.Context) (*backup, error) {
 // within the root bucket's first leaf.
 func findLogPosition(tx *bolt.Tx, file io.ReaderAt) (int64, error) {
 	p := make(page, tx.DB().Info().PageSize)
-	for id := uint64(tx.Cursor().Bucket().Root()); ; id = p.firstChild() {
+	for id := uint64(tx.Cursor().Bucket().Root()); ; id = p.child(0) {
 		at := int64(id) * int64(len(p))
 		if _, err := file.ReadAt(p, at); err != nil {
 			return 0, err
@@ -236,6 +241,20 @@ func (all *backups) hurry() {
 	}
 }
 
+// mapAhead has bbolt map several times the file. That can then double before a
+// backup has to spill, and grow on while it does.
+func (m *mainFile) mapAhead(slack int64) error {
+	size := m.used.Load() + slack
+	// Addresses are scarce in 32 bits, and on Windows the file is as long as its map.
+	if m.mapSize < 3*size && !m.backups.running() && bits.UintSize == 64 && runtime.GOOS != "windows" {
+		m.mapSize = 4 * size
+		if m.updateLast(noChange) != nil || m.reopen(nil) != nil {
+			m.mapSize = 0
+		}
+	}
+	return m.mend()
+}
+
 // hurryBackupsNear hurries the backups if writing that many bytes brings bbolt
 // near the end of its memory map, which doubles up to 1 GiB and then grows by that.
 func (m *mainFile) hurryBackupsNear(bytes int64) {
@@ -245,7 +264,7 @@ func (m *mainFile) hurryBackupsNear(bytes int64) {
 	if used < step {
 		mapped = 1 << bits.Len64(uint64(used-1))
 	}
-	if used+2*bytes+margin > mapped {
+	if used+2*bytes > max(mapped-margin, m.mapSize/2) {
 		m.backups.hurry()
 	}
 }

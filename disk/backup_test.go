@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"math/bits"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"testing/synctest"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/journal"
 )
 
 // stalledBackup starts a backup whose writer waits until finish is called.
@@ -49,7 +52,9 @@ func TestBackupCanBeRestoredOverACrash(t *testing.T) {
 func TestStalledBackupHoldsNothingUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := newPath(t)
-		b := open(t, path, warren.Queue{Name: "jobs"}, warren.Queue{Name: "bulk"})
+		b, err := openWith(path, small, quiet)
+		require.NoError(t, err)
+		declare(t, b, warren.Queue{Name: "jobs"}, warren.Queue{Name: "bulk"})
 		publish(t, b, "jobs", "before")
 		finish := stalledBackup(t.Context(), b)
 		for range 20 { // which makes bbolt enlarge its memory map
@@ -66,6 +71,38 @@ func TestStalledBackupHoldsNothingUp(t *testing.T) {
 		left, err := os.ReadDir(filepath.Dir(path))
 		require.NoError(t, err)
 		assert.Len(t, left, 1)
+	})
+}
+
+// Enlarging the map would hold up every read and checkpoint until the backup had spilled.
+func TestFileCanGrowDuringABackupWithinItsMap(t *testing.T) {
+	if bits.UintSize < 64 || runtime.GOOS == "windows" {
+		t.Skip("it maps no more than it needs")
+	}
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t, newPath(t))
+		keys := fill(t, s, 3500, 1000)
+		b, err := s.beginBackup(t.Context())
+		require.NoError(t, err)
+		mapped := s.main.db.Info().Data
+		grow := func(from, to uint64) {
+			for key := from; key < to; key++ {
+				require.NoError(t, s.Commit([]journal.Change{put(plain(key, 10_000))}))
+			}
+			require.NoError(t, s.flush())
+			synctest.Wait()
+			assert.Equal(t, mapped, s.main.db.Info().Data)
+		}
+		grow(10_000, 10_200)
+		assert.True(t, s.main.backups.running(), "it has spilled early")
+		grow(10_200, 10_700)
+		assert.False(t, s.main.backups.running(), "it keeps pages from being used again")
+
+		var copied bytes.Buffer
+		require.NoError(t, b.sendTo(&copied, nil))
+		got, err := load(fileOf(t, copied.Bytes()))
+		require.NoError(t, err)
+		assert.Equal(t, keys, got.keys())
 	})
 }
 

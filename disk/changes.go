@@ -139,6 +139,9 @@ func (e *encoder) put(r *journal.Record) {
 
 // entry writes m as a block does, but with its whole key: these need not rise.
 func (e *encoder) entry(o op, m *entry) {
+	if m.key == 0 { // which replay would refuse
+		e.fail(fmt.Errorf("%w message: its key or its content's is zero", warren.ErrInvalid))
+	}
 	e.begin(o)
 	e.labels.key = 0
 	e.data = append(e.labels.appendHead(e.data, m), m.body...)

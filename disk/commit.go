@@ -12,7 +12,15 @@ import (
 func (s *store) Commit(changes []journal.Change) error {
 	s.committing.Lock()
 	defer s.committing.Unlock()
-	return s.writeError(s.commit(changes))
+	if s.isClosing() {
+		return s.writeError(warren.ErrClosed)
+	}
+	err := s.commit(changes)
+	if err != nil {
+		s.giveBackRoom()
+		s.tidySoon()
+	}
+	return s.writeError(err)
 }
 
 func (s *store) writeError(err error) error {
@@ -23,9 +31,6 @@ func (s *store) writeError(err error) error {
 }
 
 func (s *store) commit(changes []journal.Change) error {
-	if s.isClosing() {
-		return warren.ErrClosed
-	}
 	f, err := encode(changes)
 	if err != nil {
 		return err
@@ -78,13 +83,16 @@ func (s *store) admit(d demand, bytes int) error {
 			return err
 		}
 	}
-	err := s.main.promise(d, s.need()+roomFor(bytes))
-	if err == nil || s.need() == 0 {
+	if s.main.promise(d, s.need()+roomFor(bytes)) == nil {
+		return nil
+	}
+	if err := s.mend(); err != nil {
 		return err
 	}
-	// What is in the log usually takes less room than was kept for it.
-	if err := cmp.Or(s.switchSegments(), s.checkpoint()); err != nil {
-		return err
+	if s.need() > 0 { // what is in the log usually takes less room than was kept for it
+		if err := cmp.Or(s.switchSegments(), s.checkpoint()); err != nil {
+			return err
+		}
 	}
 	return s.main.promise(d, s.need()+roomFor(bytes))
 }

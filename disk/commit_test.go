@@ -158,6 +158,12 @@ func TestMisuseIsAnError(t *testing.T) {
 	assert.ErrorIs(t, s.Note([]journal.Change{put(plain(1, 1))}), warren.ErrInvalid)
 	assert.ErrorIs(t, s.Note([]journal.Change{update(1, journal.State{})}), warren.ErrInvalid)
 	assert.ErrorIs(t, s.Commit([]journal.Change{{}}), warren.ErrInvalid)
+	// Opening would refuse these, so they must not get into the log.
+	assert.ErrorIs(t, s.Commit([]journal.Change{put(plain(0, 1))}), warren.ErrInvalid)
+	assert.ErrorIs(t, s.Commit([]journal.Change{put(journal.Record{Key: 1, Body: make([]byte, 2*largeBody), Envelope: noEnvelope})}), warren.ErrInvalid)
+	assert.Error(t, s.Commit([]journal.Change{update(1, journal.State{Phase: 99})}))
+	_, err := load(snapshot(t, s.main.path).write(t))
+	require.NoError(t, err)
 	require.NoError(t, s.Close())
 	assert.ErrorIs(t, s.Note([]journal.Change{mark(1)}), warren.ErrClosed)
 	assert.ErrorIs(t, s.Commit(nil), warren.ErrClosed)

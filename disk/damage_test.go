@@ -205,6 +205,20 @@ func TestOlderMetaIsNotUsedOnceTheLogHasMovedOn(t *testing.T) {
 	_ = requireRefused(t, files.write(t), ErrDamaged)
 }
 
+func TestRottenMetaLosesNothingOnceTheLogIsTrimmed(t *testing.T) {
+	s, _ := newStoreOn(t, newPath(t), unsyncedFiles{}, unhurried)
+	require.NoError(t, s.main.makeRoom(4<<20)) // so that the checkpoint is one transaction
+	keys := fill(t, s, 200, 1000)
+	s.trimIfIdle()
+	files := snapshot(t, s.main.path)
+	m, err := readMetas(bytes.NewReader(files[""]))
+	require.NoError(t, err)
+	files[""][m.newest().commit%2*pageSize+metaSize-1]++
+	got, err := load(files.write(t))
+	require.NoError(t, err)
+	assert.Len(t, got.records, len(keys))
+}
+
 func TestReadNoticesDamageSinceOpening(t *testing.T) {
 	path := newPath(t)
 	s := newStore(t, path)

@@ -140,6 +140,18 @@ func TestClosedBrokerIsOneFile(t *testing.T) {
 	assert.Equal(t, []string{"kept"}, drain(t, open(t, fileOf(t, read(t, path))), "jobs"))
 }
 
+func TestUsersOwnCopiesAreLeftAlone(t *testing.T) {
+	path := newPath(t)
+	copies := []string{path + "-copy", path + "-backup", path + "-old", path + ".bak"}
+	for _, name := range copies {
+		require.NoError(t, os.WriteFile(name, []byte("mine"), 0o600))
+	}
+	require.NoError(t, open(t, path).Close())
+	for _, name := range copies {
+		assert.Equal(t, "mine", string(read(t, name)))
+	}
+}
+
 func TestLogLiesBesideTheTargetOfALink(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("links need a privilege")

@@ -41,6 +41,8 @@ type file interface {
 	// allocate gives the file room on the disk between two offsets, and lengthens
 	// it if need be. It changes no byte, so others may be writing.
 	allocate(from, to int64) error
+	// prefetch asks the kernel to start reading, and does not wait.
+	prefetch(at, size int64)
 	// tryLock reports whether it got the file's lock, which Close gives up.
 	tryLock() (bool, error)
 }

@@ -36,3 +36,11 @@ func (f osFile) call(name string, call func(fd int) error) error {
 func releasePages(address uintptr, size int64) {
 	_, _, _ = unix.Syscall(unix.SYS_MADVISE, address, uintptr(size), unix.MADV_DONTNEED)
 }
+
+func (f osFile) prefetch(at, size int64) { _ = unix.Fadvise(int(f.Fd()), at, size, unix.FADV_WILLNEED) }
+
+// isMountPoint reports false if the kernel cannot tell.
+func isMountPoint(path string) bool {
+	var info unix.Statx_t
+	return unix.Statx(unix.AT_FDCWD, path, 0, 0, &info) == nil && info.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}

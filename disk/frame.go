@@ -42,7 +42,7 @@ func (f frame) stamp(logID, number, synced uint64) {
 	binary.BigEndian.PutUint32(f[frameChecksum:], f.checksum())
 }
 
-// void makes f change nothing. It keeps its place, since others may follow it.
+// void makes f change nothing. It keeps its number, since the disk may have it as it was.
 func (f frame) void() {
 	f.payload()[0] = byte(opVoid)
 	f.stamp(f.logID(), f.number(), f.synced())

@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/warren/warren"
 )
 
 // resolve follows symbolic links, so that the log lies beside the file itself.
@@ -22,6 +25,8 @@ func resolve(path string) (string, error) {
 		return "", foreign("a directory")
 	case !info.Mode().IsRegular():
 		return "", foreign("not a regular file")
+	case isMountPoint(path): // its log would be lost with the container
+		return "", fmt.Errorf("%w path: the file is mounted by itself, and its log has to be kept with it; mount its directory", warren.ErrInvalid)
 	}
 	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
@@ -91,7 +96,7 @@ func (in *inspection) readMain(files fileSystem, log *foundLog) error {
 	}
 	// For reading, bbolt takes a lock and looks at nothing but the metas.
 	var openErr error
-	if in.db, openErr = openBolt(files, in.file.Name(), true); errors.Is(openErr, ErrInUse) {
+	if in.db, openErr = openBolt(files, in.file.Name(), true, 0); errors.Is(openErr, ErrInUse) {
 		return openErr
 	}
 	if info, err = in.file.Stat(); err != nil {

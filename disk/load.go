@@ -163,6 +163,7 @@ func (l *loader) messages(tx *bolt.Tx) error {
 
 func (l *loader) amendmentsOf(block uint64) (payload []byte) {
 	if l.amendedKey != nil && binary.BigEndian.Uint64(l.amendedKey) == block {
+		l.main.touch(l.tx, 1)
 		payload = l.amending[:len(l.amending)-checksumSize]
 		l.amendedKey, l.amending = l.amendments.Next()
 	}

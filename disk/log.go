@@ -1,12 +1,15 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -32,8 +35,9 @@ type segment struct {
 
 	// unsynced are its last frames. If a write or a sync fails, the kernel may
 	// drop them and report the next sync as a success, so they are written again.
-	unsynced []frame
-	suspect  bool
+	unsynced   []frame
+	suspect    bool // until they have been
+	syncFailed bool // the last one did
 }
 
 const (
@@ -51,7 +55,9 @@ func segmentPath(path string, n int) string { return fmt.Sprint(path, "-log", n)
 // file's own is given up whenever that is reopened or replaced.
 func openLog(files fileSystem, path string) (*writeLog, error) {
 	first, err := openLocked(files, segmentPath(path, 0))
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+		return nil, fmt.Errorf("its log lies beside it, so its directory must be writable: %w", err)
+	} else if err != nil {
 		return nil, err
 	}
 	second, err := files.open(segmentPath(path, 1))
@@ -123,7 +129,7 @@ func (l *writeLog) append(f frame) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s := l.active
-	if err := s.rewrite(); err != nil {
+	if err := cmp.Or(l.other.rewrite(), s.rewrite()); err != nil { // replay would stop at a gap
 		return err
 	}
 	at := s.end
@@ -135,10 +141,21 @@ func (l *writeLog) append(f frame) error {
 	s.end, s.unsynced = at+int64(len(f)), append(s.unsynced, f)
 	_, err := s.file.WriteAt(f, at)
 	if err != nil {
-		f.void()
-		s.suspect = true
+		s.void(f)
 	}
 	return err
+}
+
+// void makes an unsynced frame change nothing. The last one is also cut short,
+// since on some file systems writing it again takes room.
+func (s *segment) void(f frame) {
+	if last := &s.unsynced[len(s.unsynced)-1]; last.number() == f.number() {
+		*last = slices.Clone(f[:framePayload+1])
+		s.end -= int64(len(f) - len(*last))
+		f = *last
+	}
+	f.void()
+	s.suspect = true
 }
 
 func (l *writeLog) firstUnsynced() uint64 {
@@ -155,14 +172,22 @@ func (s *segment) grow(need int64) error {
 	if need <= s.size {
 		return nil
 	}
+	before := s.size
 	for want := need + min(s.size, mostGrowth); s.size < want; s.size += int64(len(zeros)) {
 		if _, err := s.file.WriteAt(zeros[:], s.size); err != nil && s.size < need {
+			s.cutTo(before) // smaller frames may need that room in the main file
 			return err
 		} else if err != nil {
 			break // the rest was only to spare
 		}
 	}
 	return nil
+}
+
+func (s *segment) cutTo(size int64) {
+	if s.file.Truncate(size) == nil {
+		s.size = size
+	}
 }
 
 // rewrite writes again what a failure has put in doubt.
@@ -180,6 +205,11 @@ func (s *segment) rewrite() error {
 func (l *writeLog) commit(f frame) error {
 	if err := l.sync(l.other, nil); err != nil { // it may have ended with notes
 		return err
+	}
+	if l.active.syncFailed { // or each retry would add a frame to those that are written again
+		if err := l.sync(l.active, nil); err != nil {
+			return err
+		}
 	}
 	if err := l.append(f); err != nil {
 		return err
@@ -201,12 +231,12 @@ func (l *writeLog) sync(s *segment, own frame) error {
 		err = s.file.syncData()
 		l.mu.Lock()
 	}
-	if err == nil {
+	if s.syncFailed = err != nil; err == nil {
 		s.unsynced = slices.Delete(s.unsynced, 0, frames)
 		return nil
 	}
 	if own != nil {
-		own.void()
+		s.void(own)
 	}
 	s.suspect = true
 	return err
@@ -222,14 +252,20 @@ func (l *writeLog) swap() uint64 {
 	return l.next
 }
 
-func (s *segment) reset() { s.end, s.unsynced, s.suspect = firstFrame, nil, false }
+func (s *segment) reset() { *s = segment{file: s.file, size: s.size, end: firstFrame} }
+
+func (l *writeLog) isLargerThan(size int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return max(l.active.size, l.other.size) > size
+}
 
 // trim shortens the segments, whose frames must all be in the main file.
 func (l *writeLog) trim(size int64) {
 	for _, s := range l.segments() {
 		s.reset()
-		if s.size > size && s.file.Truncate(size) == nil {
-			s.size = size
+		if s.size > size {
+			s.cutTo(size)
 		}
 	}
 }

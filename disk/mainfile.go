@@ -24,7 +24,8 @@ type mainFile struct {
 	file   file
 	absent error // why db is nil
 
-	suspect bool // a write has failed, so it must be reopened before the next
+	suspect bool  // a write has failed, so it must be reopened before the next
+	mapSize int64 // the least that bbolt is asked to map
 
 	// The file is bbolt's pages, some of them free, and then a tail of allocated room.
 	used, free atomic.Int64
@@ -35,9 +36,9 @@ type mainFile struct {
 	backups backups
 }
 
-func openBolt(files fileSystem, path string, readOnly bool) (*bolt.DB, error) {
+func openBolt(files fileSystem, path string, readOnly bool, mapSize int64) (*bolt.DB, error) {
 	db, err := files.openBolt(path, &bolt.Options{
-		ReadOnly: readOnly, Timeout: lockWait, PageSize: pageSize, FreelistType: bolt.FreelistMapType,
+		ReadOnly: readOnly, Timeout: lockWait, PageSize: pageSize, FreelistType: bolt.FreelistMapType, InitialMmapSize: int(mapSize),
 		// Writing the list of free pages at each commit would cost more, the more
 		// there are. updateLast writes it, and after a crash bbolt works it out.
 		NoFreelistSync: true,
@@ -56,6 +57,9 @@ func (m *mainFile) reopen(between func() error) error {
 	m.backups.hurry()
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if errors.Is(m.absent, warren.ErrClosed) { // under a backup that was just starting
+		return m.absent
+	}
 	err := m.closeLocked()
 	if err == nil && between != nil {
 		err = between()
@@ -63,6 +67,14 @@ func (m *mainFile) reopen(between func() error) error {
 	m.absent = m.openLocked()
 	m.suspect = m.absent != nil
 	return errors.Join(err, m.absent)
+}
+
+// mend reopens the file if a failure has put it in doubt, or has left it closed.
+func (m *mainFile) mend() error {
+	if !m.suspect {
+		return nil
+	}
+	return m.reopen(nil)
 }
 
 func (m *mainFile) openLocked() (err error) {
@@ -79,7 +91,7 @@ func (m *mainFile) openLocked() (err error) {
 	// What this process or the last left unsynced must be on disk before bbolt
 	// builds on it.
 	settleErr := errors.Join(settleMetas(m.file), m.files.syncDirectory(m.path))
-	if m.db, err = openBolt(m.files, m.path, false); err != nil {
+	if m.db, err = openBolt(m.files, m.path, false, m.mapSize); err != nil {
 		return err
 	}
 	if err := m.measure(); err != nil {
@@ -156,10 +168,8 @@ func (m *mainFile) view(read func(*bolt.Tx) error) error {
 
 // update runs one transaction.
 func (m *mainFile) update(change func(*writer) error) error {
-	if m.suspect {
-		if err := m.reopen(nil); err != nil {
-			return err
-		}
+	if err := m.mend(); err != nil {
+		return err
 	}
 	tx, err := m.begin(true)
 	if err != nil {
@@ -186,6 +196,8 @@ func (m *mainFile) update(change func(*writer) error) error {
 	m.suspect = false
 	return m.measure()
 }
+
+func noChange(*writer) error { return nil }
 
 // updateLast is update for the last transaction before closing. It stores the
 // list of free pages, if there is room, which makes the next opening quicker.

@@ -66,7 +66,7 @@ func (s *store) maintain() {
 		m.aged, m.urgent = false, false
 		m.mu.Unlock()
 		err := s.tidy(aged)
-		if !aged || !s.isIdle() { // the last round is one that trims
+		if !aged || err != nil || !s.isIdle() { // the last round is one that trims
 			s.tidySoon()
 		}
 		m.mu.Lock()
@@ -89,15 +89,18 @@ func (s *store) tidy(aged bool) error {
 	if err := s.checkpoint(); err != nil {
 		return err
 	}
-	s.working.Lock()
-	more := s.shrinkStep()
-	s.working.Unlock()
-	if more {
+	if s.shrinkStep() {
 		s.tidyNow()
 	} else if aged {
 		s.trimIfIdle()
 	}
-	return nil
+	return s.mend()
+}
+
+func (s *store) mend() error {
+	s.working.Lock()
+	defer s.working.Unlock()
+	return s.main.mend()
 }
 
 // trimIfIdle gives back the room that a burst of commits has taken.
@@ -119,14 +122,18 @@ func (s *store) trimIfIdle() {
 	if stuck && s.trimLog(pageSize) {
 		s.working.Lock()
 		s.shrinking.retryAt = time.Time{}
-		s.shrinkAtOnce()
 		s.working.Unlock()
+		s.shrinkAtOnce()
 		s.log.regrow()
 	}
 }
 
 // trimLog reports false if the log is in use. The caller holds committing.
 func (s *store) trimLog(size int64) bool {
+	// Should the newer meta page rot, the older must not ask for frames that are gone.
+	if !s.isIdle() || s.log.isLargerThan(size) && s.repeatMeta() != nil {
+		return false
+	}
 	s.noting.Lock()
 	defer s.noting.Unlock()
 	idle := s.isIdle() && s.log.isEmpty()
@@ -134,4 +141,10 @@ func (s *store) trimLog(size int64) bool {
 		s.log.trim(size)
 	}
 	return idle
+}
+
+func (s *store) repeatMeta() error {
+	s.working.Lock()
+	defer s.working.Unlock()
+	return s.main.update(noChange)
 }

@@ -37,8 +37,13 @@ func (p page) kind() uint16     { return native.Uint16(p[8:]) }
 func (p page) count() uint64    { return uint64(native.Uint16(p[10:])) }
 func (p page) overflow() uint64 { return uint64(native.Uint32(p[12:])) }
 
-// firstChild is for a branch.
-func (p page) firstChild() uint64 { return native.Uint64(p[pageHeaderSize+8:]) }
+// child and childKey are for a branch. The key is the first under that child.
+func (p page) child(i int) uint64 { return native.Uint64(p[pageHeaderSize+i*elementSize+8:]) }
+
+func (p page) childKey(i int) uint64 {
+	element := p[pageHeaderSize+i*elementSize:]
+	return binary.BigEndian.Uint64(element[native.Uint32(element):])
+}
 
 // visitor is shown a bucket's records in order. Their bytes are reused afterwards.
 type visitor func(key, value []byte, isBucket bool) error

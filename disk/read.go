@@ -42,6 +42,7 @@ func (s *store) readBatch(r *messageReader, keys []uint64) error {
 		return nil
 	}
 	return s.main.view(func(tx *bolt.Tx) error {
+		s.main.prefetchBlocks(tx, rest)
 		lookups, err := r.readStored(tx, rest)
 		s.main.touch(tx, lookups)
 		return err

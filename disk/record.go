@@ -103,9 +103,9 @@ func (c *coder) state(key uint64, s *journal.State) {
 	}
 	if c.reading {
 		s.Order = key + moved
-		if s.Phase > journal.Done {
-			c.fail(errMalformed)
-		}
+	}
+	if s.Phase > journal.Done {
+		c.fail(errMalformed)
 	}
 }
 

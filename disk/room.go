@@ -15,6 +15,13 @@ func (m *mainFile) reserve() int64 { return m.leastReserve + m.live()/64 }
 // keepReserve does what it can: if the disk is full, admit tells the next publisher.
 func (s *store) keepReserve() { _ = s.main.makeRoom(s.need() + s.main.reserve()) }
 
+// giveBackRoom follows a commit that has failed, and may have taken the rest of the disk.
+func (s *store) giveBackRoom() {
+	s.working.Lock()
+	defer s.working.Unlock()
+	s.main.trim(s.need() + s.main.reserve())
+}
+
 // live is the size of the pages that hold something.
 func (m *mainFile) live() int64 { return max(m.used.Load()-m.free.Load(), 0) }
 

@@ -67,6 +67,16 @@ func TestFullDiskHeals(t *testing.T) {
 	assert.Len(t, got.records, len(keys)+len(refused)-1)
 }
 
+func TestRefusedMessageLeavesTheRoomToSmallerOnes(t *testing.T) {
+	for _, size := range []int{20 << 20, 6 << 20} { // too large for the main file, and then for the log
+		disk := newFullDisk(t, 10<<20)
+		s, _ := newStoreOn(t, disk.path, disk, unhurried)
+		require.ErrorIs(t, s.Commit([]journal.Change{put(plain(1, size))}), syscall.ENOSPC)
+		assert.Less(t, disk.used(), int64(1<<20))
+		assert.NoError(t, s.Commit([]journal.Change{put(plain(2, 3<<20))}))
+	}
+}
+
 func TestFullDiskCanBeDrainedInAnyOrder(t *testing.T) {
 	for size, limit := range map[int]int64{4: 3 << 19, 1000: 24 << 20, 40_000: 24 << 20} {
 		for _, how := range []string{"running", "closed", "killed"} {

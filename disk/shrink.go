@@ -30,7 +30,8 @@ type shrinking struct {
 
 type record struct{ bucket, key string }
 
-func copyPath(path string) string { return path + "-copy" }
+// copyPath is removed on opening, so it is no name that a user would give a copy.
+func copyPath(path string) string { return path + "-shrinking" }
 
 // touch is told of every record that a checkpoint changes.
 func (c *shrinking) touch(bucket, key []byte) {
@@ -45,9 +46,12 @@ func (c *shrinking) touch(bucket, key []byte) {
 
 func (c *shrinking) hasFailed() bool { return time.Now().Before(c.retryAt) }
 
-// shouldShrink keeps the copy to a quarter of the file.
+// shouldShrink keeps the copy to a quarter of a small file and a sixteenth of a
+// large one, so that the two together take little more room than the backlog did.
 func (s *store) shouldShrink() bool {
-	return !s.main.suspect && !s.main.backups.running() && s.main.used.Load() >= 4*s.main.live()+s.leastReserve
+	const smallCopy = 4 << 20
+	used, live := s.main.used.Load(), s.main.live()
+	return !s.main.suspect && !s.main.backups.running() && used >= 4*live+s.leastReserve && live <= max(used/16, smallCopy)
 }
 
 func (s *store) shrinkAtOnce() {
@@ -60,6 +64,15 @@ func (s *store) shrinkAtOnce() {
 // file as large as it was.
 func (s *store) shrinkStep() bool {
 	const retryAfter = time.Minute
+	var old *os.File
+	defer func() {
+		if old != nil {
+			_ = old.Close()
+			s.keepReserve()
+		}
+	}()
+	s.working.Lock()
+	defer s.working.Unlock()
 	if !s.shouldShrink() {
 		s.abandonCopy()
 		return false
@@ -69,7 +82,7 @@ func (s *store) shrinkStep() bool {
 	}
 	done, err := s.copySome()
 	if done && err == nil {
-		err = s.adoptCopy()
+		old, err = s.adoptCopy()
 	}
 	if err != nil {
 		s.abandonCopy()
@@ -91,7 +104,7 @@ func (s *store) beginCopy() error {
 	if err := errors.Join(f.Truncate(0), f.Close()); err != nil {
 		return err
 	}
-	db, err := openBolt(s.main.files, f.Name(), false)
+	db, err := openBolt(s.main.files, f.Name(), false, 0)
 	s.shrinking = shrinking{copy: db, stale: make(map[record]bool)}
 	return err
 }
@@ -183,28 +196,27 @@ func (c *shrinking) copyNext(from, to *bolt.Tx, budget int) (bool, error) {
 }
 
 // adoptCopy puts the copy in the main file's place. Both hold the same, so it
-// does not matter which of them a power cut leaves there.
-func (s *store) adoptCopy() error {
+// does not matter which of them a power cut leaves there. It returns the
+// old file, for the caller to close.
+func (s *store) adoptCopy() (old *os.File, err error) {
 	if err := s.shrinking.copy.Close(); err != nil {
-		return err
+		return nil, err
 	}
-	if runtime.GOOS != "windows" { // which cannot replace an open file
-		// Freeing a large file is slow, and this puts it off until readers are let in again.
-		if old, err := os.Open(s.main.path); err == nil {
-			defer old.Close()
-		}
+	// Freeing a large file is slow, and keeping it open puts that off until nobody
+	// has to wait. Windows cannot replace an open file.
+	if runtime.GOOS != "windows" {
+		old, _ = os.Open(s.main.path)
 	}
-	err := s.main.reopen(func() error {
+	err = s.main.reopen(func() error {
 		err := s.main.files.rename(copyPath(s.main.path), s.main.path)
 		if err == nil {
 			s.main.used.Store(0)
+			s.main.mapSize = 0
 		}
 		return err
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		s.shrinking = shrinking{}
 	}
-	s.shrinking = shrinking{}
-	s.keepReserve()
-	return nil
+	return old, err
 }

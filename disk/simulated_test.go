@@ -97,8 +97,12 @@ func (f limitedFile) WriteAt(data []byte, at int64) (int, error) {
 	return f.file.WriteAt(data, at)
 }
 
+// allocate does as ext4 does, which keeps what it could get.
 func (f limitedFile) allocate(from, to int64) error {
-	if to > f.disk.largest(f.Name()) {
+	if largest := f.disk.largest(f.Name()); to > largest {
+		if from < largest {
+			_ = f.file.allocate(from, largest)
+		}
 		return syscall.ENOSPC
 	}
 	return f.file.allocate(from, to)

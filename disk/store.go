@@ -170,11 +170,11 @@ func (s *store) detachLog() error {
 	if err := s.flush(); err != nil {
 		return err
 	}
-	s.working.Lock()
-	defer s.working.Unlock()
 	if s.main.live() <= int64(s.transactionBytes) { // so that it is quick
 		s.shrinkAtOnce()
 	}
+	s.working.Lock()
+	defer s.working.Unlock()
 	if err := s.main.updateLast(func(w *writer) error { return w.setLog(logPosition{}) }); err != nil {
 		return err
 	}
