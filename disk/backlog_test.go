@@ -38,7 +38,7 @@ func TestRemindersTakeLittleRoomAndNoMemory(t *testing.T) {
 	var peak int64
 	reopen := func() {
 		var err error
-		s, err = openStore(disk.path, disk, sizes)
+		s, err = openStore(disk.path, unsyncedFiles{}, sizes)
 		require.NoError(t, err)
 		require.NoError(t, s.Load(nil, func(*journal.Summary) {}))
 	}

@@ -134,13 +134,14 @@ func everyValue() map[string]any {
 func sample() stored {
 	s := version1Sample()
 	s.definitions[3].Queue.Policy.ConsumerTimeout = spec.Some(time.Minute)
+	s.definitions[3].Queue.Rules.DedupeFor = spec.Some(time.Hour)
 	full := s.records[2].Envelope.Details
 	full.FailedDeliveries, full.LastExchange = 2, spec.Some("")
 	s.definitions = append(s.definitions, journal.Definition{Key: 20, Schedule: &journal.Schedule{Name: "nightly", Last: 1700000004e9}})
 	bare := s.records[0].Envelope
 	s.records = append(s.records,
-		journal.Record{Key: 1<<40 + 1, Queue: 5, Content: 1<<40 + 1, Body: []byte("in flight"), Envelope: bare, State: journal.State{Order: 1<<40 + 1, Crashes: 1, InFlight: true}},
-		journal.Record{Key: 1<<40 + 2, Queue: 5, Content: 1<<40 + 2, Body: []byte("poison"), Envelope: bare, State: journal.State{Order: 1<<40 + 2, Crashes: 3, Phase: journal.Crashed}},
+		journal.Record{Key: 1<<40 + 1, Queue: 5, Content: 1<<40 + 1, Body: []byte("in flight"), Envelope: bare, State: journal.State{Order: 1<<40 + 1, Due: -1700000005, Crashes: 1, InFlight: true}},
+		journal.Record{Key: 1<<40 + 2, Queue: 5, Content: 1<<40 + 2, Body: []byte("poison"), Envelope: bare, State: journal.State{Order: 1<<40 + 2, Crashes: 3, Phase: journal.Parked}},
 		journal.Record{Key: 1<<40 + 3, Queue: 5, Content: 1<<40 + 3, Body: []byte{}, Envelope: &message.Envelope{ID: "done"}, State: journal.State{
 			Order: 1<<40 + 3, Expires: 7258118400e9, Phase: journal.Done,
 		}})

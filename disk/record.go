@@ -18,10 +18,11 @@ func (c *coder) definition(d *journal.Definition) {
 	pointer(c, &d.Binding, (*coder).binding)
 	c.flags(&d.Paused, &d.Expired)
 	q := cmp.Or(d.Queue, new(spec.Queue))
-	timeout := &q.Policy.ConsumerTimeout
+	timeout, dedupe := &q.Policy.ConsumerTimeout, &q.Rules.DedupeFor
 	c.additions(
 		addition{1, timeout.Set, func(c *coder) { optional(c, timeout, signed[time.Duration]) }},
 		addition{2, d.Schedule != nil, func(c *coder) { pointer(c, &d.Schedule, (*coder).schedule) }},
+		addition{3, dedupe.Set, func(c *coder) { optional(c, dedupe, signed[time.Duration]) }},
 	)
 }
 

@@ -119,7 +119,7 @@ type Summary struct {
 // State is what changes about a message while it is in one queue.
 type State struct {
 	Order    uint64   // its place among the queue's messages
-	Due      int64    // when its delay or retry ends or ended; zero: it had none
+	Due      int64    // when its delay or retry ends or ended; if it had none, zero or minus the Unix second at which it became ready
 	Expires  int64    // zero: never; negative: now or never
 	Failures int      // attempts used up
 	Error    string   // the handler's last
@@ -135,9 +135,8 @@ type Phase uint8
 // The phases.
 const (
 	Ready    Phase = iota // or in flight
-	Delayed               // takes a new place at Due
-	Retrying              // returns to its place at Due
+	Delayed               // joins the back at Due
+	Retrying              // likewise, and has been delivered before
 	Parked                // a dead letter that its target has not taken
-	Crashed               // set aside, since it keeps killing the process
 	Done                  // only its ID is left, with no body, until Expires
 )

@@ -71,6 +71,8 @@ type Rules struct {
 	// ConsumerTimeout is how long an AMQP client may hold a delivery. Only a policy
 	// sets it. A declaration's is in Queue.Args.
 	ConsumerTimeout Optional[time.Duration]
+
+	DedupeFor Optional[time.Duration] // only a declaration sets it
 }
 
 // Overflow has the values of warren.Overflow, and one more.
