@@ -51,6 +51,9 @@ type getChannel struct {
 }
 
 func openGetChannel(s *session, queue string) (*getChannel, error) {
+	if err := s.checkSurvivesRequeue(s.ctx, queue); err != nil {
+		return nil, err
+	}
 	ch, err := s.consuming.Channel()
 	return &getChannel{Channel: ch, session: s, queue: queue}, err
 }

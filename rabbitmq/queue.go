@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/spec"
@@ -100,7 +101,21 @@ func (s *session) declareQueue(ctx context.Context, q spec.Queue) error {
 		}
 		firstConflict = cmp.Or(firstConflict, err)
 	}
-	return firstConflict
+	return cmp.Or(s.checkSurvivesRequeue(ctx, q.Name), firstConflict) // the usual advice, to use it undeclared, would not do
+}
+
+// checkSurvivesRequeue comes before the bus takes messages from a queue, which it
+// may not have declared. Each stop or crash gives some of them back.
+func (s *session) checkSurvivesRequeue(ctx context.Context, queue string) error {
+	if !s.version.dropsAtNegativeLimit() {
+		return nil
+	}
+	q, err := new(queueInfoCache).get(ctx, s, queue, forever)
+	if limit := q.Rules.DeliveryLimit; err == nil && limit.Set && limit.Value < 0 {
+		return fmt.Errorf("%w: on RabbitMQ 3, its %s of %d drops every message that is requeued; move its messages out, delete it and declare it again",
+			warren.ErrConflict, argDeliveryLimit, limit.Value)
+	}
+	return err
 }
 
 // transientSupport is whether a node allows queues that are neither durable nor

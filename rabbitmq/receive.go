@@ -46,6 +46,11 @@ func (k *consumer) attach(ctx context.Context, previous *session) (ch *consumerC
 		}
 	}
 	err = k.client.withQueue(ctx, k.spec.Queue, func(s *session) error {
+		if previous == nil {
+			if err := s.checkSurvivesRequeue(ctx, k.spec.Queue); err != nil {
+				return err
+			}
+		}
 		prefetch, err := k.firstPrefetch(ctx, s)
 		if err != nil {
 			return err

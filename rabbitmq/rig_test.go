@@ -48,12 +48,17 @@ func opener(urls ...string) bustest.Open {
 func newRig(t *testing.T) (*bustest.Rig, *amqp.Channel) {
 	t.Parallel()
 	url := nodeURL(t)
+	ch := plainChannel(t, url)
+	return bustest.NewRig(t, opener(url)), ch
+}
+
+func plainChannel(t *testing.T, url string) *amqp.Channel {
 	conn, err := amqp.Dial(url)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	ch, err := conn.Channel()
 	require.NoError(t, err)
-	return bustest.NewRig(t, opener(url)), ch
+	return ch
 }
 
 func TestBus(t *testing.T) { bustest.Run(t, opener(nodeURL(t))) }

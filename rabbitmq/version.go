@@ -42,13 +42,17 @@ func (v version) atLeast(major, minor int) bool {
 func (v version) harmlessDeliveryLimits(queue string) []int64 {
 	const none, huge = -1, math.MaxInt32
 	switch {
-	case v.atLeast(4, 0):
+	case !v.dropsAtNegativeLimit():
 		return []int64{none, huge} // it may have been declared on 3.13
 	case isDelayName(queue):
 		return []int64{huge, none} // it has no consumers to requeue anything
 	}
-	return []int64{huge} // on 3.13, -1 drops a message at its first requeue
+	return []int64{huge}
 }
+
+// dropsAtNegativeLimit reports whether an x-delivery-limit of -1, which later
+// releases take for none, drops a message at its first requeue.
+func (v version) dropsAtNegativeLimit() bool { return !v.atLeast(4, 0) }
 
 // trustsPublishedDeaths reports whether the node takes a publisher's x-death for
 // its own record. It would then see a dead-letter cycle, and drop the message,

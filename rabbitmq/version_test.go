@@ -1,6 +1,7 @@
 package rabbitmq_test
 
 import (
+	"context"
 	"errors"
 	"math"
 	"testing"
@@ -58,24 +59,40 @@ func TestOn3ADelayQueueMayHaveEitherDeliveryLimit(t *testing.T) {
 
 func TestAQueueWithADeliveryLimitThatDropsIsAConflict(t *testing.T) {
 	r, ch := newRig(t)
-	limit := 5
+	limit, cause := 5, "the delivery limit"
 	if isVersion3(t) {
-		limit = -1
+		limit, cause = -1, "delete it and declare it again"
 	}
 	err := r.Bus.Declare(r.Ctx, warren.Queue{Name: foreignQueue(r, ch, amqp.Table{"x-delivery-limit": limit})})
 	assert.ErrorIs(t, err, warren.ErrConflict)
-	assert.ErrorContains(t, err, "delivery limit")
+	assert.ErrorContains(t, err, cause)
+}
+
+func TestOn3NothingIsTakenFromAQueueThatDropsWhatIsRequeued(t *testing.T) {
+	r, ch := newRig(t)
+	if !isVersion3(t) {
+		node := warrentest.New(t)
+		r, ch = bustest.NewRig(t, opener(posingAs(t, node, "4.2.5", "3.13."))), plainChannel(t, node.URL())
+	}
+	q := foreignQueue(r, ch, amqp.Table{"x-delivery-limit": -1, "x-max-length": 10})
+	r.Send("", q, "m")
+
+	_, consumeErr := warren.Consume(r.Ctx, r.Bus, q, func(context.Context, warren.Message[string]) error { return nil })
+	_, getErr := warren.Get[string](r.Ctx, r.Bus, q)
+	_, redriveErr := r.Bus.Redrive(r.Ctx, q)
+
+	for _, err := range []error{consumeErr, getErr, redriveErr} {
+		assert.ErrorIs(t, err, warren.ErrConflict)
+		assert.ErrorContains(t, err, "drops every message that is requeued")
+	}
+	assert.False(t, plainGet(r, ch, q).Redelivered)
 }
 
 func TestFrom43LowPrioritiesAreKeptFromQuorumQueues(t *testing.T) {
 	t.Parallel()
 	node := warrentest.New(t)
 	r := bustest.NewRig(t, opener(posingAs(t, node, "4.2.5", "4.3.0")))
-	conn, err := amqp.Dial(node.URL())
-	require.NoError(t, err)
-	defer conn.Close()
-	ch, err := conn.Channel()
-	require.NoError(t, err)
+	ch := plainChannel(t, node.URL())
 	r.Declare(warren.Queue{Name: "quorum"}, warren.Queue{Name: "classic", MaxPriority: 9})
 
 	for _, c := range []struct {
