@@ -274,3 +274,15 @@ func TestKeepFirstIgnoresWhatWillNeverRun(t *testing.T) {
 		r.yields("q", "runs")
 	})
 }
+
+func TestWhatNeedsNoRoomDoesNotWaitBehindBlockedPublishers(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q", MaxLength: 1, Overflow: warren.Block})
+		r.send("q", "old", warren.ID("id"))
+		blocked := r.background(func() error { return r.try("q", "blocked") })
+		r.ok(warren.Publish(r.within(time.Second), r, "", "q", "new", warren.ID("id"), warren.Replace()))
+		r.fails(warren.Publish(r.within(time.Second), r, "", "q", "again", warren.ID("id"), warren.KeepFirst()), warren.ErrDuplicate)
+		r.yields("q", "new", "blocked")
+		r.ok(<-blocked)
+	})
+}

@@ -116,3 +116,23 @@ func TestDeliveriesRespectGroupsAndPause(t *testing.T) {
 		r.saw("b1@1s", "a2@2s")
 	})
 }
+
+// The loop hears of its context's end a moment late, and may have taken one more.
+func TestDeliveriesUsesNoAttemptOfWhatItNeverYielded(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		for range 20 {
+			r.sendAll("q", "yielded", "next")
+			ctx, cancel := context.WithCancel(r.ctx)
+			for d, err := range warren.Deliveries[string](ctx, r, "q") {
+				r.ok(err)
+				r.ok(d.Ack())
+				cancel()
+			}
+			cancel()
+			next := r.get("q", "next")
+			assert.Equal(r, 1, next.Attempt())
+			r.ok(next.Ack())
+		}
+	})
+}

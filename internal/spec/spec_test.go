@@ -63,3 +63,15 @@ func TestEffectiveOverflowOfAQuorumQueue(t *testing.T) {
 		assert.Equal(t, c.want, q.Effective().Overflow, "%+v", c)
 	}
 }
+
+func TestEffectivePrefersWhatIsDeclaredWhereNothingIsSmaller(t *testing.T) {
+	own := Rules{DeadLetterExchange: Some("own"), DeadLetterKey: Some("own"), Overflow: Block}
+	policy := Rules{DeadLetterExchange: Some("policy"), DeadLetterKey: Some("policy"), Overflow: Evict}
+	assert.Equal(t, own, Queue{Rules: own, Policy: policy}.Effective())
+	assert.Equal(t, "own", Exchange{Alternate: "own", PolicyAlternate: "policy"}.AlternateInForce())
+	assert.Equal(t, "policy", Exchange{PolicyAlternate: "policy"}.AlternateInForce())
+}
+
+func TestNoPolicyAppliesToTheDelayQueue(t *testing.T) {
+	assert.Equal(t, Queue{}.Effective(), Queue{Name: DelayQueue, Policy: everyRule.Queue().Rules}.Effective())
+}
