@@ -85,35 +85,59 @@ func (c *confirmChannel) watch(closes <-chan *amqp.Error, returns <-chan amqp.Re
 // errReturned. If sent is false, m has certainly not arrived.
 func (c *confirmChannel) publish(ctx context.Context, m *outgoing) (sent bool, _ error) {
 	s := c.session
-	m.adaptTo(s)
-	if err := m.checkSize(s.publishing.Config.FrameSize - maxPropertyBytes); err != nil {
-		return false, err
-	}
 	if err := s.awaitWritable(ctx); err != nil {
 		return false, err
 	}
 	s.client.unconfirmed.Add(1)
 	defer s.client.unconfirmed.Add(-1)
-	if err := s.prolongDrain(ctx, m); err != nil {
+	started, err := c.start(ctx, m)
+	if err != nil {
 		return false, err
 	}
-	var serial int64
+	return true, c.answer(ctx, started)
+}
+
+// sentMessage is a publish whose answer is yet to be read.
+type sentMessage struct {
+	confirm *amqp.DeferredConfirmation
+	serial  int64 // zero unless it is mandatory
+}
+
+// start sends m, once the caller has awaited a writable connection and counted m as
+// unconfirmed. If that succeeds, answer must follow.
+func (c *confirmChannel) start(ctx context.Context, m *outgoing) (sent sentMessage, err error) {
+	s := c.session
+	m.adaptTo(s)
+	if err := m.checkSize(s.publishing.Config.FrameSize - maxPropertyBytes); err != nil {
+		return sent, err
+	}
+	if err := s.prolongDrain(ctx, m); err != nil {
+		return sent, err
+	}
 	if m.mandatory {
-		serial = c.expectReturn(m)
-		defer c.forgetReturn(serial)
+		sent.serial = c.expectReturn(m)
 	}
-	confirm, err := c.PublishWithDeferredConfirm(m.exchange, m.key, m.mandatory, false, m.Publishing)
-	switch {
-	case err != nil && c.IsClosed():
-		return false, c.closeCause(ctx)
-	case err != nil:
-		return false, asInterruption(err)
+	sent.confirm, err = c.PublishWithDeferredConfirm(m.exchange, m.key, m.mandatory, false, m.Publishing)
+	if err == nil {
+		return sent, nil
 	}
-	err = c.awaitConfirm(ctx, confirm)
-	if err == nil && m.mandatory && c.wasReturned(serial) {
-		err = errReturned
+	c.forgetReturn(sent.serial)
+	if c.IsClosed() {
+		return sent, c.closeCause(ctx)
 	}
-	return true, err
+	return sent, asInterruption(err)
+}
+
+// answer waits for RabbitMQ's, which may be errNacked or errReturned.
+func (c *confirmChannel) answer(ctx context.Context, sent sentMessage) error {
+	err := c.awaitConfirm(ctx, sent.confirm)
+	if sent.serial != 0 {
+		if err == nil && c.wasReturned(sent.serial) {
+			err = errReturned
+		}
+		c.forgetReturn(sent.serial)
+	}
+	return err
 }
 
 func (c *confirmChannel) awaitConfirm(ctx context.Context, confirm *amqp.DeferredConfirmation) error {

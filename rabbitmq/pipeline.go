@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/message"
 )
@@ -178,7 +176,7 @@ func (l *pipeline) sendTogether(all []*pipelined) (answers []error) {
 	defer s.confirmChannels.release(shared)
 	var sent []sentMessage
 	for _, m := range all {
-		if m.session != s {
+		if m.session != s || s.awaitWritable(l.ctx) != nil {
 			break
 		}
 		one, err := shared.channel.start(l.ctx, m.wire)
@@ -191,49 +189,4 @@ func (l *pipeline) sendTogether(all []*pipelined) (answers []error) {
 		answers = append(answers, shared.channel.answer(l.ctx, one))
 	}
 	return answers
-}
-
-// sentMessage is a publish whose answer is yet to be read.
-type sentMessage struct {
-	confirm *amqp.DeferredConfirmation
-	serial  int64 // zero unless it is mandatory
-}
-
-// start sends m, which the caller has counted as unconfirmed. If that succeeds, answer must follow.
-func (c *confirmChannel) start(ctx context.Context, m *outgoing) (sent sentMessage, err error) {
-	s := c.session
-	m.adaptTo(s)
-	if err := m.checkSize(s.publishing.Config.FrameSize - maxPropertyBytes); err != nil {
-		return sent, err
-	}
-	if err := s.awaitWritable(ctx); err != nil {
-		return sent, err
-	}
-	if err := s.prolongDrain(ctx, m); err != nil {
-		return sent, err
-	}
-	if m.mandatory {
-		sent.serial = c.expectReturn(m)
-	}
-	sent.confirm, err = c.PublishWithDeferredConfirm(m.exchange, m.key, m.mandatory, false, m.Publishing)
-	if err == nil {
-		return sent, nil
-	}
-	c.forgetReturn(sent.serial)
-	if c.IsClosed() {
-		return sent, c.closeCause(ctx)
-	}
-	return sent, asInterruption(err)
-}
-
-// answer waits for RabbitMQ's, which may be errNacked or errReturned.
-func (c *confirmChannel) answer(ctx context.Context, sent sentMessage) error {
-	err := c.awaitConfirm(ctx, sent.confirm)
-	if sent.serial != 0 {
-		if err == nil && c.wasReturned(sent.serial) {
-			err = errReturned
-		}
-		c.forgetReturn(sent.serial)
-	}
-	return err
 }
