@@ -87,6 +87,10 @@ func routerHeader(t target) (name, value string) {
 	return headerToExchange, t.exchange
 }
 
+func routerBindingTo(t target) spec.Binding {
+	return spec.Binding{Exchange: delayRouter, Queue: t.queue, ToExchange: t.exchange, Args: matchHeader(routerHeader(t))}
+}
+
 // delayQueues declares levels as a session's delays need them.
 type delayQueues struct {
 	session   *session
@@ -250,7 +254,7 @@ func (d *delayQueues) bind(ctx context.Context, b *routerBinding, to target, que
 		return nil
 	}
 	began := serial.Add(1)
-	err := d.session.bind(ctx, spec.Binding{Exchange: delayRouter, Queue: to.queue, ToExchange: to.exchange, Args: matchHeader(routerHeader(to))})
+	err := d.session.bind(ctx, routerBindingTo(to))
 	if err == nil {
 		b.serial, b.boundAt = began, time.Now()
 	}

@@ -218,6 +218,19 @@ func TestItDeclaresAgainAfterARestart(t *testing.T) {
 	assert.ErrorIs(t, warren.Publish(r.Ctx, r.Bus, "", "deleted", ""), warren.ErrNotFound)
 }
 
+func TestADelayThroughATransientExchangeOutlivesARestart(t *testing.T) {
+	r, node := newFaultyRig(t)
+	q, x := r.Queue("q"), r.Name("x")
+	r.Declare(warren.Exchange{Name: x, Transient: true}, warren.Binding{Exchange: x, Queue: q})
+	r.Send(x, "", "delayed", warren.Delay(time.Hour))
+
+	node.Restart()
+	r.Send(x, "", "reconnected")
+	node.Advance(2 * time.Hour)
+
+	assert.Equal(t, []string{"reconnected", "delayed"}, []string{r.Receive(q).Body, r.Receive(q).Body})
+}
+
 func TestConsumersGoOnWhileTheNodeBlocksPublishers(t *testing.T) {
 	r, node := newFaultyRig(t)
 	q := r.Queue("q")

@@ -164,9 +164,17 @@ func (s *session) redeclare(t spec.Topology) error {
 }
 
 func (s *session) declareExchange(ctx context.Context, x spec.Exchange) error {
-	return s.withChannel(ctx, func(ch *amqp.Channel) error {
+	err := s.withChannel(ctx, func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclare(x.Name, x.Kind, !x.Transient, x.AutoDelete, x.Internal, false, toWire(amqpmap.ExchangeArgs(x)))
 	})
+	if err != nil || !x.Transient {
+		return err
+	}
+	// A restart took the router's binding with the exchange, and delays may be on their way to it.
+	if err := s.bind(ctx, routerBindingTo(target{exchange: x.Name})); !isChannelException(err) {
+		return err
+	}
+	return nil // there is no router, or this user may not use it
 }
 
 func (s *session) bind(ctx context.Context, b spec.Binding) error {
