@@ -1,6 +1,7 @@
 package warren_test
 
 import (
+	"context"
 	"fmt"
 	"sync"
 	"testing"
@@ -171,5 +172,47 @@ func TestReceiverKeepsItsQueueInUse(t *testing.T) {
 		assert.True(r, r.exists("expiring"))
 		r.pass(1)
 		assert.False(r, r.exists("expiring"))
+	})
+}
+
+func TestReceiverThatHasLeftHidesNoDeadlock(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.attachReceiver("q", 0, bridge.AttachOptions{}).Detach()
+		called := make(chan error, 1)
+		r.consume("q", func(ctx context.Context, _ warren.Message[string]) error {
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			called <- errOf(warren.Call[string](ctx, r, "", "q", "inner"))
+			return nil
+		})
+		r.send("q", "outer")
+		r.fails(<-called, warren.ErrFull)
+	})
+}
+
+func TestTakeDoesNotCountWhatExpiresAtTheNewHead(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q", LikeRabbitMQ: true})
+		r.send("q", "taken")
+		r.send("q", "expired", warren.TTL(time.Second))
+		r.send("q", "left")
+		r.pass(time.Minute)
+		_, left, err := bridge.Root.Server(r.Broker).Take(r.ctx, "q")
+		r.ok(err)
+		assert.Equal(r, 1, left)
+	})
+}
+
+func TestMessageInFlightAtCloseIsMarkedRedelivered(t *testing.T) {
+	onDisk(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.sendIDs("q", "a")
+		for _, redelivered := range []bool{false, true} {
+			c := r.attachReceiver("q", 1, bridge.AttachOptions{})
+			r.received(c, "a")
+			assert.Equal(r, redelivered, c.leases[0].Message().Redelivered)
+			r.restart(time.Second)
+		}
 	})
 }

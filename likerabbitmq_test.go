@@ -122,3 +122,15 @@ func TestCycleWithNoRejection(t *testing.T) {
 		}
 	})
 }
+
+// The oldest message might never reach the head.
+func TestNewestFirstExpiresMessagesWhereTheyStand(t *testing.T) {
+	onBothColumns(t, func(r *rig, like bool) {
+		r.withDLQ(warren.Queue{Name: "q", NewestFirst: true, LikeRabbitMQ: like})
+		r.consume("dlq", nil)
+		r.send("q", "old", warren.TTL(time.Second))
+		r.send("q", "new")
+		r.pass(time.Minute)
+		r.saw("old@1s")
+	})
+}

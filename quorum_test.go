@@ -95,3 +95,39 @@ func TestQuorumConsumerYieldsToAHigherOneOnceItHasSettled(t *testing.T) {
 		r.received(high, "b", "c", "d")
 	})
 }
+
+func TestQuorumConsumerThatLeavesWhileYieldingHoldsUpNobody(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		q := quorumQueue(spec.Rules{})
+		q.SingleActive = true
+		r.ensureQueue(q)
+		low := r.attachReceiver("q", 1, bridge.AttachOptions{})
+		r.sendIDs("q", "a", "b")
+		high := r.attachReceiver("q", 1, bridge.AttachOptions{Priority: 1})
+		r.received(high)
+		low.Detach()
+		r.received(high, "b")
+	})
+}
+
+func TestQuorumMessageOfALostConsumerGoesFirstWithNoDeliveryLimit(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.ensureQueue(quorumQueue(spec.Rules{DeliveryLimit: spec.Some[int64](-1)}))
+		r.sendAll("q", "a", "b")
+		l, _, err := bridge.Root.Server(r.Broker).Take(r.ctx, "q")
+		r.ok(err)
+		r.ok(l.Settle(message.Outcome{Verb: message.Reclaim}))
+		r.yields("q", "a", "b")
+	})
+}
+
+func TestQuorumQueueStoresATransientMessageButNoRequest(t *testing.T) {
+	onDisk(t, func(r *rig) {
+		r.ensureQueue(quorumQueue(spec.Rules{}))
+		r.sendWithDetails("q", message.Details{Transient: true})
+		called := r.background(func() error { return errOf(warren.Call[string](r.ctx, r, "", "q", "request")) })
+		r.restart(time.Second)
+		r.fails(<-called, warren.ErrClosed)
+		r.holds("q", "[]")
+	})
+}

@@ -135,3 +135,14 @@ func TestSmallLetterDoesNotOvertakeInARedrive(t *testing.T) {
 		assert.Equal(r, 1, moved, "only a letter that can never fit is passed")
 	})
 }
+
+func TestRedriveKeepsToTheQueueLengthLimit(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.withDLQ(warren.Queue{Name: "q"})
+		r.send("q", "dead")
+		r.ok(r.get("q", "dead").Reject())
+		r.sendAll("q", "a", "b")
+		r.fails(errOf(r.Redrive(r.ctx, "dlq")), warren.ErrFull)
+		r.holds("dlq", "dead")
+	}, warren.WithLimits(warren.Limits{QueueLength: 2}))
+}

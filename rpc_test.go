@@ -374,3 +374,17 @@ func TestRequestOfAnInterruptedServerGoesToTheNext(t *testing.T) {
 		assert.Zero(r, r.logged())
 	})
 }
+
+func TestWrappedRemoteErrorKeepsItsCodeAndItsWrapper(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.ok(errOf(warren.Serve(r.ctx, r, "q", func(context.Context, warren.Message[string]) (string, error) {
+			return "", errors.Join(errBoom, &warren.RemoteError{Code: "gone"})
+		})))
+		_, err := warren.Call[string](r.ctx, r, "", "q", "request")
+		r.fails(err, errBoom)
+		var remote *warren.RemoteError
+		require.ErrorAs(r, err, &remote)
+		assert.Equal(r, "gone", remote.Code)
+	})
+}

@@ -455,3 +455,16 @@ func TestShutdownThatOutlivesItsHandlerWaitsForTheNext(t *testing.T) {
 		assert.Equal(r, 3*time.Second, r.elapsed())
 	})
 }
+
+func TestQueueDeclaredDuringShutdownRefusesPublishesToo(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.consume("q", taking(time.Minute))
+		r.send("q", "a")
+		r.saw("a@0s")
+		done := r.background(func() error { return r.Shutdown(r.ctx) })
+		r.declare(warren.Queue{Name: "late"})
+		r.fails(r.try("late", "b"), warren.ErrClosed)
+		r.ok(<-done)
+	})
+}
