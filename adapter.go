@@ -277,7 +277,7 @@ func (a adapter) Listen(deliver func(message.Message)) (address string, stop fun
 }
 
 func (a adapter) NextDeadline() (time.Time, bool) {
-	next := wheel.Never
+	next := a.b.bus.timers.Next()
 	for q := range a.b.queues.All {
 		next = min(next, q.alarm.peek())
 	}
@@ -287,4 +287,5 @@ func (a adapter) NextDeadline() (time.Time, bool) {
 func (a adapter) Skip(d time.Duration) {
 	a.b.bus.clock.Skip(d)
 	a.b.runOverdue()
+	a.b.bus.timers.RunDue()
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/btree"
 
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/wheel"
 )
 
@@ -79,6 +80,7 @@ func (a *alarm) catchUp() {
 }
 
 func (b *Broker) catchUp() {
+	b.bus.timers.RunDue()
 	for q := range b.queues.All {
 		q.alarm.catchUp()
 	}
@@ -174,12 +176,11 @@ type wallWatch struct {
 }
 
 func (w *wallWatch) add(q *queue) {
-	const every = 30 * time.Second
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.queues = append(w.queues, q)
 	if len(w.queues) == 1 {
-		w.timer = time.AfterFunc(every, w.look)
+		w.timer = time.AfterFunc(clock.WallCheck, w.look)
 	}
 }
 

@@ -43,6 +43,9 @@ var _ = struct {
 	RetryAfter   func(time.Duration, error) error
 	Stopping     func(context.Context) <-chan struct{}
 	Batch        func(context.Context, warren.Bus, func(warren.Bus) error) error
+	ConsumeBatch func(context.Context, warren.Bus, string, int, time.Duration, func(context.Context, []warren.Message[invoice]) error, ...warren.ConsumeOption) (*warren.Consumer, error)
+	Schedule     func(context.Context, *warren.Broker, string, warren.Timetable, warren.Route, invoice, ...warren.PublishOption) (func(), error)
+	Every        func(time.Duration) warren.Timetable
 	Get          func(context.Context, warren.Bus, string) (warren.Delivery[invoice], error)
 	Deliveries   func(context.Context, warren.Bus, string) iter.Seq2[warren.Delivery[invoice], error]
 	Serve        func(context.Context, warren.Bus, string, func(context.Context, warren.Message[invoice]) (refund, error), ...warren.ConsumeOption) (*warren.Consumer, error)
@@ -55,7 +58,7 @@ var _ = struct {
 	[]func(string) warren.PublishOption{warren.ID, warren.Group},
 	warren.Priority, warren.At, warren.Header, warren.WithProperties,
 	warren.Consume[invoice], warren.Subscribe[invoice], warren.Concurrency, warren.Timeout, warren.Retry, warren.Reject, warren.Snooze,
-	warren.Backoff, warren.RetryAfter, warren.Stopping, warren.Batch,
+	warren.Backoff, warren.RetryAfter, warren.Stopping, warren.Batch, warren.ConsumeBatch[invoice], warren.Schedule[invoice], warren.Every,
 	warren.Get[invoice], warren.Deliveries[invoice], warren.Serve[invoice, refund], warren.Call[refund, invoice],
 }
 

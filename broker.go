@@ -39,6 +39,7 @@ type Broker struct {
 	replies   replyAddresses
 	waits     handler.WaitGraph
 	wallWatch wallWatch
+	schedules schedules
 	tasks     tasks
 }
 

@@ -37,6 +37,7 @@ type busCore struct {
 	direct    bool    // a publish needs nothing but a route: no hook or extension sees it
 	batch     *batch  // if set, this core only stands for a Batch, and has nothing else
 	handlers  handler.Supervisor
+	timers    clock.Timers
 }
 
 func coreOf(bus Bus) (*busCore, error) {
@@ -63,6 +64,8 @@ func (c *busCore) configure(opts []Option) {
 	c.log.Clock = &c.clock
 	c.coder.Format, c.coder.MaxBytes, c.queueLength = codec.JSON{}, defaultMessageBytes, defaultQueueLength
 	c.handlers.Init(&c.log, c.applyAll(opts))
+	c.timers.Clock, c.timers.Busy = &c.clock, c.handlers.Busy.Add
+	c.handlers.OnClose(c.timers.Close)
 }
 
 // connect finishes the making of bus, whose core c is.

@@ -101,22 +101,29 @@ func checkConsumable[T any](c *busCore, queue string) error {
 func (c *busCore) start(ctx context.Context, request bridge.ConsumeSpec, opts []ConsumeOption,
 	onFailure func(*handler.Call, *message.Message, error) error, handle handler.Func,
 ) (*Consumer, error) {
+	return c.startJob(ctx, request, opts, func(f *failures) handler.Job {
+		return handler.Job{
+			Handle: c.withHandleHooks(request.Queue, handle),
+			Fail: func(call *handler.Call, l message.Lease, err error) {
+				if onFailure != nil {
+					err = onFailure(call, l.Message(), err)
+				}
+				f.settle(call, l, err)
+			},
+		}
+	})
+}
+
+// startJob applies opts to request, and to the job that newJob makes.
+func (c *busCore) startJob(ctx context.Context, request bridge.ConsumeSpec, opts []ConsumeOption, newJob func(*failures) handler.Job) (*Consumer, error) {
 	settings, err := consumeSettingsOf(opts)
 	if err != nil {
 		return nil, errs.Queue(request.Queue, err)
 	}
 	request.Workers = settings.workers
-	failures := &failures{bus: c, source: logs.Source{Queue: request.Queue, Subscription: request.Private}, waits: settings.waits}
-	running, err := c.handlers.Start(ctx, request, handler.Job{
-		Handle:  c.withHandleHooks(request.Queue, handle),
-		Timeout: settings.timeout,
-		Fail: func(call *handler.Call, l message.Lease, err error) {
-			if onFailure != nil {
-				err = onFailure(call, l.Message(), err)
-			}
-			failures.settle(call, l, err)
-		},
-	})
+	job := newJob(&failures{bus: c, source: logs.Source{Queue: request.Queue, Subscription: request.Private}, waits: settings.waits})
+	job.Timeout = settings.timeout
+	running, err := c.handlers.Start(ctx, request, job)
 	if err != nil {
 		return nil, err
 	}
@@ -241,7 +248,7 @@ func Get[T any](ctx context.Context, bus Bus, queue string) (Delivery[T], error)
 	return deliver[T](ctx, c, &queue, l)
 }
 
-// Deliveries is a consumer as a loop, for batching and manual settling. Leaving
+// Deliveries is a consumer as a loop, for manual settling. Leaving
 // it requeues what is unsettled.
 //
 // It ends quietly with ctx, and with a last error if its queue or the bus ends.

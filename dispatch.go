@@ -273,6 +273,7 @@ type workerPool struct {
 	manual     bool // its leases are settled from any goroutine, at any time
 	autoDelete bool
 	awake      func(worker int, awake bool)
+	gatherer   *gatherer // nil unless its workers take batches
 }
 
 type worker struct {
@@ -301,6 +302,9 @@ func (c *consumers) addPool(request bridge.ConsumeSpec) (bridge.Consumer, error)
 	}
 	defer q.unlock(nil)
 	p := &workerPool{workers: make([]worker, request.Workers), manual: request.Manual, autoDelete: q.rules.AutoDelete, awake: request.Awake}
+	if request.Batch > 0 {
+		p.gatherer = &gatherer{workerPool: p}
+	}
 	if err := c.join(&p.member, false); err != nil {
 		return nil, err
 	}
@@ -342,8 +346,12 @@ func (w *worker) borrow() *lease {
 		w.own.entry = entry{}
 		return l
 	}
-	leases.lend(&w.own)
-	return &w.own
+	l := &w.own
+	if g := w.pool.gatherer; g != nil {
+		l = g.leaseFor(&w.own.entry)
+	}
+	leases.lend(l)
+	return l
 }
 
 // recall takes back the messages that were handed to workers who have yet to

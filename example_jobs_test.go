@@ -93,3 +93,57 @@ func ExampleBatch() {
 	fmt.Println(b.Stats().Queues["rows"].Ready, "confirmed")
 	// Output: 1000 confirmed
 }
+
+func ExampleConsumeBatch() {
+	ctx, b := context.Background(), warren.New(warren.WithLogger(slog.New(slog.DiscardHandler)))
+	fatalIf(b.Declare(ctx, warren.Queue{Name: "rows"}))
+	for _, row := range []int{1, 2, 3, -4, 5, 6} {
+		fatalIf(warren.Publish(ctx, b, "", "rows", row))
+	}
+
+	_, err := warren.ConsumeBatch(ctx, b, "rows", 4, time.Minute, func(_ context.Context, batch []warren.Message[int]) error {
+		var rows []int
+		for _, m := range batch {
+			if m.Body < 0 {
+				return warren.Reject(errors.New("negative")) // it counts once this row is alone
+			}
+			rows = append(rows, m.Body)
+		}
+		fmt.Println("inserted", rows)
+		return nil
+	})
+	fatalIf(err)
+	fatalIf(b.Idle(ctx))
+	fmt.Println("shutting down")
+	fatalIf(b.Shutdown(ctx))
+	// Output:
+	// inserted [1 2]
+	// inserted [3]
+	// shutting down
+	// inserted [5 6]
+}
+
+func ExampleSchedule() {
+	ctx, b := context.Background(), warren.New()
+	defer b.Close()
+	fatalIf(b.Declare(ctx, warren.Queue{Name: "reports"}))
+
+	const period = 20 * time.Millisecond
+	stop, err := warren.Schedule(ctx, b, "sales report", warren.Every(period), warren.Route{Key: "reports"}, "sales")
+	fatalIf(err)
+	defer stop()
+
+	for d, err := range warren.Deliveries[string](ctx, b, "reports") {
+		fatalIf(err)
+		fmt.Println(d.Body, "is due on the dot:", d.Due().Equal(d.Due().Truncate(period)))
+		fatalIf(d.Ack())
+		break
+	}
+	// Output: sales is due on the dot: true
+}
+
+func ExampleEvery() {
+	after := time.Date(2030, time.May, 1, 9, 41, 0, 0, time.UTC)
+	fmt.Println(warren.Every(15 * time.Minute).Next(after))
+	// Output: 2030-05-01 09:45:00 +0000 UTC
+}

@@ -323,6 +323,12 @@ func (p *workerPool) Next(number int) (message.Lease, error) {
 			q.leases.ack(&w.own)
 		}
 		w.own.acked = false
+		if g := p.gatherer; g != nil && g.nudged && p.ended == nil {
+			g.nudged = false
+			q.inbox.absorb() // as below
+			q.unlock(nil)
+			return nil, nil
+		}
 		if err := p.ended; err != nil {
 			q.ids.leases.Remove(&w.own)
 			q.inbox.absorb() // the message that woke it needs another taker

@@ -3,13 +3,14 @@ package warren
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/warren/warren/internal/handler"
 	"github.com/warren/warren/internal/message"
 )
 
 // Hooks wrap every publish and every handler call: tracing, metrics, logging.
-// Either may be nil. A hook calls next, or returns an error in its place.
+// Any may be nil. A hook calls next, or returns an error in its place.
 type Hooks struct {
 	// Publish wraps each Publish, Call and reply of the typed API. It may change
 	// p before it calls next. For a Call, next returns once the reply is there, and
@@ -20,6 +21,10 @@ type Hooks struct {
 	// the handler's error, a panic as an error, or ErrType. What the hook returns
 	// settles the message. m's body is as in [Broker.Peek].
 	Handle func(ctx context.Context, m Message[any], next func(context.Context) error) error
+
+	// HandleBatch is Handle for each call of a ConsumeBatch handler. If it is nil,
+	// Handle wraps those calls too, and is given the batch's first message.
+	HandleBatch func(ctx context.Context, batch []Message[any], next func(context.Context) error) error
 }
 
 // WithHooks adds hooks. It may be given more than once: hooks nest, the first outermost.
@@ -77,4 +82,38 @@ func (c *busCore) withHandleHooks(queue string, handle handler.Func) handler.Fun
 		}
 		return next(ctx)
 	}
+}
+
+func (c *busCore) hasBatchHooks() bool {
+	return slices.ContainsFunc(c.hooks, func(k Hooks) bool { return k.Handle != nil || k.HandleBatch != nil })
+}
+
+func (c *busCore) throughBatchHooks(ctx context.Context, queue *string, leases []message.Lease, next func(context.Context) error) error {
+	views := make([]Message[any], 1)
+	if slices.ContainsFunc(c.hooks, func(k Hooks) bool { return k.HandleBatch != nil }) {
+		views = make([]Message[any], len(leases))
+	}
+	for i := range views {
+		views[i] = c.view(queue, detached(*leases[i].Message()))
+	}
+	var skipped atomic.Bool
+	for _, hooks := range slices.Backward(c.hooks) {
+		switch inner := next; {
+		case hooks.HandleBatch != nil:
+			next = func(ctx context.Context) error { return hooks.HandleBatch(ctx, views, inner) }
+		case hooks.Handle != nil:
+			next = func(ctx context.Context) error {
+				skipped.Store(true)
+				return hooks.Handle(ctx, views[0], func(ctx context.Context) error {
+					skipped.Store(false)
+					return inner(ctx)
+				})
+			}
+		}
+	}
+	err := next(ctx)
+	if skipped.Load() && len(leases) > 1 {
+		return handler.Apart{} // a hook that has seen one message must not settle the others
+	}
+	return err
 }

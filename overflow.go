@@ -12,6 +12,7 @@ import (
 	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/handler"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/spec"
 	"github.com/warren/warren/internal/wheel"
 )
@@ -115,6 +116,7 @@ type arrival struct {
 	entry
 	contentKey         uint64 // shared by the copies that are stored together
 	call               *call
+	run                *message.Run
 	replace, keepFirst bool
 	scheduled          bool // it has a Delay or At, even one that has passed
 	unconfirmed        bool // a dead letter that is sent at most once
@@ -209,6 +211,9 @@ func (l *limits) enter(a *arrival) {
 	}
 	if a.call != nil {
 		a.call.follow(q, &a.content)
+	}
+	if a.run != nil {
+		q.store.noteRun(a.run)
 	}
 	cause := a.trail()
 	q.counts.enqueued++

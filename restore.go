@@ -78,6 +78,8 @@ func (r *restorer) define(d journal.Definition) {
 		if !d.Expired {
 			b.queues.Put(q.name, q)
 		}
+	case d.Schedule != nil:
+		b.schedules.restore(d.Key, d.Schedule)
 	case d.Binding != nil:
 		if err := (spec.Topology{Bindings: []spec.Binding{*d.Binding}}).Check(&change{broker: b}); err != nil {
 			r.err = err

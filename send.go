@@ -36,7 +36,7 @@ func (b *Broker) send(ctx context.Context, p *message.Publishing, typed bool, re
 		if err := checkPublishable(r.exchange, env.Exchange); err != nil {
 			return nil, err
 		}
-		copies := publication{arrival: arrival{call: request, replace: p.Replace, keepFirst: p.KeepFirst, scheduled: p.Delay > 0 || p.At.Set}}
+		copies := publication{arrival: arrival{call: request, run: p.Run, replace: p.Replace, keepFirst: p.KeepFirst, scheduled: p.Delay > 0 || p.At.Set}}
 		copies.body, copies.env = p.Body, env
 		copies.applyTerms(&p.Terms, &b.bus.clock)
 		if r.stored {
@@ -94,7 +94,9 @@ func (b *Broker) notePublished(x *exchange, p *message.Publishing, routed bool) 
 // applyTerms gives a new entry its priority, its due time and its TTL.
 func (e *entry) applyTerms(terms *message.Terms, c *clock.Clock) {
 	e.rank, e.expires = rank(terms.Priority), asTTL(terms.TTL)
-	if terms.Delay > 0 {
+	if terms.Run != nil {
+		e.due = terms.Run.Due
+	} else if terms.Delay > 0 {
 		e.due = clock.Later(c.Wall(), int64(terms.Delay))
 	} else if terms.At.Set && terms.At.Value > c.Wall() {
 		e.due = terms.At.Value
@@ -167,7 +169,7 @@ func (b *Broker) distribute(ctx context.Context, queues []*queue, p *publication
 	commit = after.commit
 	after.run()
 	for _, q := range full {
-		note(q.limits.waitToAdmit(ctx, p.copyFor(q)))
+		b.pauseRun(p.run, func() { note(q.limits.waitToAdmit(ctx, p.copyFor(q))) })
 	}
 	// A duplicate's answer is only as sure as the commit of the first.
 	if p.encoded != nil && (len(full) > 0 || slices.ContainsFunc(refusals, isDuplicate)) {

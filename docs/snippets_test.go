@@ -39,6 +39,7 @@ var importable = strings.Fields(`
 // renamed is the importable packages that do not go by the end of their path.
 var renamed = map[string]string{
 	"amqp":   "github.com/rabbitmq/amqp091-go",
+	"cron":   "github.com/robfig/cron/v3",
 	"rand":   "math/rand/v2",
 	"warren": module,
 }
@@ -219,6 +220,7 @@ func runGo(t *testing.T, files map[string]string, args ...string) string {
 	dir := t.TempDir()
 	files["go.mod"] = "module snippets\n\ngo 1.25.0\n"
 	files["go.work"] = fmt.Sprintf("go 1.25.0\n\nuse .\nuse %q\n", root(t))
+	files["go.work"] += fmt.Sprintf("use %q\n", filepath.Join(root(t), "internal", "test", "crontest")) // it requires robfig/cron
 	for name, text := range files {
 		file := filepath.Join(dir, name)
 		require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o700))

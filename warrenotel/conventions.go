@@ -13,6 +13,7 @@ const (
 	destinationKey        = attribute.Key("messaging.destination.name")
 	anonymousKey          = attribute.Key("messaging.destination.anonymous")
 	messageIDKey          = attribute.Key("messaging.message.id")
+	batchCountKey         = attribute.Key("messaging.batch.message_count")
 	conversationIDKey     = attribute.Key("messaging.message.conversation_id")
 	rabbitMQRoutingKeyKey = attribute.Key("messaging.rabbitmq.destination.routing_key")
 	serverAddressKey      = attribute.Key("server.address")

@@ -40,7 +40,7 @@ func newTelemetry(tracer trace.Tracer, meter metric.Meter, propagator propagatio
 // hooksFor returns one bus's hooks. node returns nil unless the bus is on RabbitMQ.
 func (t *telemetry) hooksFor(node func() *bridge.Node) warren.Hooks {
 	h := hooks{t, node}
-	return warren.Hooks{Publish: h.publish, Handle: h.handle}
+	return warren.Hooks{Publish: h.publish, Handle: h.handle, HandleBatch: h.handleBatch}
 }
 
 type hooks struct {
@@ -93,7 +93,7 @@ func (h hooks) publish(ctx context.Context, to warren.Route, p *warren.Propertie
 	if isNew && (errors.Is(err, warren.ErrNotFound) || h.destinations.add(name, d) == other) {
 		op = other.send.on(node)
 	}
-	h.sends.record(ctx, span, op, began, err)
+	h.sends.record(ctx, span, op, began, 1, err)
 	return err
 }
 
@@ -117,12 +117,39 @@ func (h hooks) handle(ctx context.Context, m warren.Message[any], next func(cont
 	}
 
 	err := next(ctx)
-	failure := err
-	if isSnooze(err) {
-		failure = nil
-		span.SetAttributes(snoozedKey.Bool(true))
+	h.handlers.record(ctx, span, op, began, 1, unlessSnooze(span, err))
+	return err
+}
+
+// handleBatch starts a trace of its own, with a link to each sender's span, since a
+// span has only one parent.
+func (h hooks) handleBatch(ctx context.Context, batch []warren.Message[any], next func(context.Context) error) error {
+	if len(batch) == 1 {
+		return h.handle(ctx, batch[0], next)
 	}
-	h.handlers.record(ctx, span, op, began, failure)
+	began, op := time.Now(), h.destinations.findOrAdd(batch[0].Queue()).process.on(h.node())
+	links := make([]trace.Link, 0, len(batch))
+	for _, m := range batch {
+		p := m.Properties()
+		if sender := trace.SpanContextFromContext(h.extract(ctx, p.Headers)); sender.IsValid() {
+			links = append(links, trace.Link{SpanContext: sender, Attributes: appendText(nil, messageIDKey, p.ID)})
+		}
+	}
+	start := append(slices.Clip(op.start), trace.WithNewRoot(), trace.WithLinks(links...), trace.WithAttributes(batchCountKey.Int(len(batch))))
+	ctx, span := h.tracer.Start(ctx, op.spanName, start...)
+	defer span.End()
+
+	err := next(ctx)
+	h.handlers.record(ctx, span, op, began, len(batch), unlessSnooze(span, err))
+	return err
+}
+
+// unlessSnooze returns a handler's error if it is a failure, and notes a snooze on span.
+func unlessSnooze(span trace.Span, err error) error {
+	if isSnooze(err) {
+		span.SetAttributes(snoozedKey.Bool(true))
+		return nil
+	}
 	return err
 }
 

@@ -67,7 +67,7 @@ func newInstruments(meter metric.Meter, countName, countDescription, durationNam
 }
 
 // record puts the outcome of an operation on its span and in the metrics.
-func (i instruments) record(ctx context.Context, span trace.Span, op *operation, began time.Time, err error) {
+func (i instruments) record(ctx context.Context, span trace.Span, op *operation, began time.Time, messages int, err error) {
 	with := op.succeeded
 	if err != nil {
 		kind := errorTypeKey.String(errorType(err))
@@ -78,6 +78,6 @@ func (i instruments) record(ctx context.Context, span trace.Span, op *operation,
 	if ctx.Err() != nil {
 		ctx = context.WithoutCancel(ctx) // older SDKs drop what is measured with an ended context
 	}
-	i.count.Add(ctx, 1, with.add...)
+	i.count.Add(ctx, int64(messages), with.add...)
 	i.duration.Record(ctx, time.Since(began).Seconds(), with.record...)
 }

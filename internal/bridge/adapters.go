@@ -86,6 +86,15 @@ type Inspector interface {
 	// for up to n that have it. visit runs under the queue's lock, so it must be
 	// quick and not call the broker. Browse reports whether the queue exists.
 	Browse(queue, id string, n int, visit func(Waiting)) bool
+	// Schedules lists those that are running, by name.
+	Schedules() []Schedule
+}
+
+// Schedule is a running one.
+type Schedule struct {
+	Name, Exchange, Key string
+	Next                time.Time // it has passed while the message cannot be published
+	Err                 error     // why it cannot
 }
 
 // Simulator is a broker as a test steers it.

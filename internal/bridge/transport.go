@@ -54,6 +54,8 @@ type ConsumeSpec struct {
 	// Manual consumers hold any number of leases and settle them from any
 	// goroutine. Otherwise a worker settles each lease and then calls Next.
 	Manual bool
+	// Batch, unless zero, is the most leases that a worker of a [Gatherer] holds.
+	Batch int
 	// Awake may be told when a worker runs out of messages, and again as soon as
 	// there is one for it. Workers start awake. It takes only leaf locks.
 	Awake func(worker int, awake bool)

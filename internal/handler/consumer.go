@@ -36,6 +36,7 @@ func Exercise(err error) error {
 // Job is what a consumer does with each message.
 type Job struct {
 	Handle  Func
+	Batch   *BatchJob     // in place of Handle
 	Timeout time.Duration // of each call; zero for none
 	// Fail settles a message for the error of its call.
 	Fail func(*Call, message.Lease, error)
@@ -68,6 +69,14 @@ func (s *Supervisor) Start(ctx context.Context, request bridge.ConsumeSpec, job 
 		return nil, err
 	}
 	c.job = job
+	if job.Batch != nil {
+		g := newGathering(c, c.feed.(bridge.Gatherer))
+		for i := range c.runners {
+			c.runners[i].spawned.Store(true)
+			go (&batchRunner{Runner: &c.runners[i], gathering: g}).run()
+		}
+		return c, nil
+	}
 	if job.Timeout > 0 {
 		c.job.Handle = func(ctx context.Context, m *message.Message, _ *Runner) error {
 			ctx, cancel := context.WithTimeout(ctx, job.Timeout)
@@ -102,7 +111,7 @@ func (s *Supervisor) attach(ctx context.Context, request bridge.ConsumeSpec) (*C
 		r.update(func(p *presence) { p.alive, p.awake = true, true })
 	}
 	request.Awake = func(i int, awake bool) { c.runners[i].update(func(p *presence) { p.awake = awake }) }
-	feed, err := s.transport.Consume(ctx, request)
+	feed, err := s.feedFor(ctx, request)
 	if err == nil {
 		c.feed = feed
 		err = s.enroll(c)
@@ -114,6 +123,17 @@ func (s *Supervisor) attach(ctx context.Context, request bridge.ConsumeSpec) (*C
 		return nil, err
 	}
 	return c, nil
+}
+
+func (s *Supervisor) feedFor(ctx context.Context, request bridge.ConsumeSpec) (bridge.Consumer, error) {
+	if request.Batch == 0 {
+		return s.transport.Consume(ctx, request)
+	}
+	batcher, ok := s.transport.(bridge.Batcher)
+	if !ok {
+		return nil, errs.Errorf("%w on this bus: ConsumeBatch", errors.ErrUnsupported)
+	}
+	return batcher.ConsumeBatches(ctx, request)
 }
 
 func (s *Supervisor) enroll(c *Consumer) error {
@@ -129,6 +149,15 @@ func (s *Supervisor) enroll(c *Consumer) error {
 // announceStop comes after deliveries have ended, or a handler that it sends home
 // could be given the next message.
 func (c *Consumer) announceStop() { c.stoppingOnce.Do(func() { close(c.stopping) }) }
+
+func (c *Consumer) isStopping() bool {
+	select {
+	case <-c.stopping:
+		return true
+	default:
+		return false
+	}
+}
 
 // finish follows the end of the last runner.
 func (c *Consumer) finish() {
@@ -179,10 +208,11 @@ func (c *Consumer) Err() error {
 // noteEnd keeps the first cause.
 func (c *Consumer) noteEnd(cause error) { c.cause.CompareAndSwap(nil, &cause) }
 
+// standingAside counts the messages of the handlers that do.
 func (c *Consumer) standingAside() (n int) {
 	for i := range c.runners {
 		if p := c.runners[i].present(); p.alive && p.awake && p.aside > 0 {
-			n++
+			n += max(1, int(c.runners[i].held.Load()))
 		}
 	}
 	return n

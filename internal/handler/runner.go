@@ -18,7 +18,8 @@ type Runner struct {
 	consumer *Consumer
 	number   int
 	ended    chan struct{}
-	spawned  atomic.Bool // it has a goroutine of its own
+	spawned  atomic.Bool  // it has a goroutine of its own
+	held     atomic.Int64 // the size of its batch; zero if it takes one message at a time
 
 	current  atomic.Pointer[Call]
 	calls    compact.Slab[Call]
@@ -62,6 +63,10 @@ func (r *Runner) settle(err error) {
 	} else {
 		c.job.Fail(r.current.Load(), l, err)
 	}
+	r.endCall()
+}
+
+func (r *Runner) endCall() {
 	r.current.Store(nil)
 	if !r.watchdog.ticking.Load() {
 		r.callChanged()

@@ -79,9 +79,12 @@ func (s *Supervisor) Err() error {
 	return s.broken
 }
 
+// Draining reports whether a shutdown has begun, and the bus has yet to close.
+func (s *Supervisor) Draining() bool { return s.stage.Load() == draining }
+
 // TurnsAway reports whether a shutdown has begun and ctx is not a handler's.
 func (s *Supervisor) TurnsAway(ctx context.Context) bool {
-	return s.stage.Load() == draining && s.CallOf(ctx) == nil
+	return s.Draining() && s.CallOf(ctx) == nil
 }
 
 // Idle returns once no handler is running and none has a message to start on.
@@ -121,6 +124,9 @@ func (s *Supervisor) beginDrain() {
 	s.mu.Unlock()
 	for _, c := range consumers {
 		c.announceStop()
+		if batches, ok := c.feed.(bridge.Gatherer); ok {
+			batches.Nudge() // one that is filling waits no longer
+		}
 	}
 }
 
@@ -190,7 +196,11 @@ func (s *Supervisor) end(graceful bool) (_ ending, first bool) {
 
 // Settle is for a message whose holder has nobody to return an error to.
 func (s *Supervisor) Settle(from logs.Source, l message.Lease, o message.Outcome) {
-	if err := l.Settle(o); err != nil && !errors.Is(err, errs.ErrClosed) {
+	s.noteUnsettled(from, l.Settle(o))
+}
+
+func (s *Supervisor) noteUnsettled(from logs.Source, err error) {
+	if err != nil && !errors.Is(err, errs.ErrClosed) {
 		s.log.Repeated(context.Background(), slog.LevelWarn, "warren: a message was not settled, and will be delivered again", from, "error", err)
 	}
 }

@@ -62,10 +62,14 @@ func (c countingHandler) WithGroup(name string) slog.Handler {
 type Source struct {
 	Queue        string
 	Subscription *spec.Binding
+	Schedule     string // in place of a queue
 }
 
 // With returns the source's attributes, and then more.
 func (s Source) With(more ...any) []any {
+	if s.Schedule != "" {
+		return append([]any{"schedule", s.Schedule}, more...)
+	}
 	if b := s.Subscription; b != nil {
 		return append([]any{"queue", s.Queue, "exchange", b.Exchange, "pattern", b.Key}, more...)
 	}
@@ -82,7 +86,7 @@ const (
 	countEvery = time.Minute
 )
 
-type repeatKey struct{ queue, text string }
+type repeatKey struct{ queue, schedule, text string }
 
 type repeat struct {
 	level     slog.Level
@@ -96,7 +100,7 @@ type repeat struct {
 // Repeated logs what can happen for each message of a queue: in full at first, and
 // then as a count each minute. Each hour it starts afresh.
 func (l *Log) Repeated(ctx context.Context, level slog.Level, text string, from Source, attributes ...any) {
-	key, now := repeatKey{from.Queue, text}, l.Clock.Now()
+	key, now := repeatKey{from.Queue, from.Schedule, text}, l.Clock.Now()
 	attributes = from.With(attributes...)
 	var cause string
 	for _, value := range attributes {

@@ -97,6 +97,7 @@ type Message struct {
 	Priority    uint8
 	Redelivered bool
 	Shared      bool // other queues hold the same []byte
+	Suspect     bool // it may have killed the process, so it is put in no batch
 }
 
 // DeliveryCount is the x-delivery-count of a message from a quorum queue. Until
@@ -126,8 +127,18 @@ type Terms struct {
 	TTL                           spec.Optional[time.Duration] // zero: now or never
 	Delay                         time.Duration
 	At                            spec.Optional[int64] // Unix nanoseconds, in place of Delay
+	Run                           *Run                 // nil unless a schedule publishes it
 	Priority                      uint8
 	Mandatory, Replace, KeepFirst bool
+}
+
+// Run is one of a schedule's times.
+type Run struct {
+	Schedule string
+	Key      uint64 // of the schedule's stored definition
+	Due      int64  // Unix nanoseconds; the message keeps it, though it has passed
+	// These say whether any queue took the message, and whether any stored Due with it.
+	Taken, Stored bool
 }
 
 // Lease is a message that is out of its queue until it is settled.

@@ -1,0 +1,92 @@
+package warren
+
+import (
+	"context"
+	"slices"
+
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
+)
+
+// gatherer is a workerPool whose workers each hold many leases, and implements
+// [bridge.Gatherer]. Its state is under the queue's lock.
+type gatherer struct {
+	*workerPool
+	spare  []*lease // acknowledged, and free for other messages
+	nudged bool
+}
+
+// ConsumeBatches implements [bridge.Batcher].
+func (a adapter) ConsumeBatches(ctx context.Context, request bridge.ConsumeSpec) (bridge.Gatherer, error) {
+	c, err := a.Consume(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	return c.(*workerPool).gatherer, nil
+}
+
+// leaseFor moves e into a lease that is not out.
+func (g *gatherer) leaseFor(e *entry) (l *lease) {
+	if last := len(g.spare) - 1; last >= 0 {
+		l, g.spare[last], g.spare = g.spare[last], nil, g.spare[:last]
+	} else {
+		l = &lease{queue: g.queue}
+	}
+	l.takeFrom(e)
+	return l
+}
+
+func (g *gatherer) Gather(number int, to []message.Lease, most int) ([]message.Lease, error) {
+	first, err := g.Next(number)
+	if first == nil {
+		return to, err
+	}
+	q, w, l := g.queue, &g.workers[number], first.(*lease)
+	to = append(to, l)
+	q.lock()
+	defer q.unlock(nil)
+	for n := 1; n < most && !l.message.Suspect; n++ {
+		if w.linger(); g.ended != nil {
+			break
+		}
+		if l = w.claim(); l == nil {
+			break
+		}
+		to = append(to, l)
+	}
+	return to, nil
+}
+
+func (g *gatherer) Nudge() {
+	q := g.queue
+	q.lock()
+	defer q.unlock(nil)
+	g.nudged = true
+	q.inbox.mu.Lock()
+	defer q.inbox.mu.Unlock()
+	for i := range g.workers {
+		if w := &g.workers[i]; w.parked {
+			q.inbox.parked.remove(w)
+			w.tell(true)
+			w.wake()
+			return
+		}
+	}
+}
+
+func (g *gatherer) Ack(leases []message.Lease) error {
+	q := g.queue
+	q.lock()
+	defer q.unlock(nil)
+	if q.isClosed() {
+		return q.gone
+	}
+	g.spare = slices.Grow(g.spare, len(leases))
+	for _, held := range leases {
+		l := held.(*lease)
+		q.leases.ack(l)
+		l.message.Body, l.message.Envelope = nil, nil
+		g.spare = append(g.spare, l)
+	}
+	return nil
+}

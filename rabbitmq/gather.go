@@ -1,0 +1,86 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"math"
+
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/message"
+)
+
+// gatherer is a [bridge.Gatherer]. To its consumer, each place in a batch is a worker,
+// which makes the prefetch one batch for each real one. The prefetch stays at that,
+// since a batch shares the cost of a round trip.
+type gatherer struct {
+	*consumer
+	workers int
+	nudged  bool // under the consumer's lock
+}
+
+// ConsumeBatches implements [bridge.Batcher].
+func (c *client) ConsumeBatches(ctx context.Context, want bridge.ConsumeSpec) (bridge.Gatherer, error) {
+	places := want
+	places.Workers = min(want.Workers*want.Batch, math.MaxUint16)
+	places.Awake = func(worker int, awake bool) {
+		if worker < want.Workers {
+			want.Awake(worker, awake)
+		}
+	}
+	k, err := c.Consume(ctx, places)
+	if err != nil {
+		return nil, err
+	}
+	return &gatherer{consumer: k.(*consumer), workers: want.Workers}, nil
+}
+
+// Gather implements [bridge.Gatherer].
+func (g *gatherer) Gather(worker int, to []message.Lease, most int) ([]message.Lease, error) {
+	taken, err := g.takeUpTo(worker, most)
+	for _, d := range taken {
+		// What came on a closed channel is back in its queue.
+		if !d.source.IsClosed() && !d.intercept() {
+			to = append(to, d)
+		}
+	}
+	return to, err
+}
+
+func (g *gatherer) takeUpTo(worker, most int) ([]*delivery, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for len(g.buffer) == 0 && g.end == nil && !g.nudged {
+		if !g.drain.unfinished {
+			g.spec.Awake(worker, false)
+		}
+		g.arrival.Wait()
+	}
+	if g.end != nil {
+		return nil, g.end
+	}
+	g.spec.Awake(worker, true)
+	n := min(most, len(g.buffer))
+	taken := append([]*delivery(nil), g.buffer[:n]...)
+	clear(g.buffer[:n])
+	g.buffer, g.nudged = g.buffer[n:], false
+	return taken, nil
+}
+
+// Nudge implements [bridge.Gatherer].
+func (g *gatherer) Nudge() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.nudged = true
+	for worker := range g.workers {
+		g.spec.Awake(worker, true)
+	}
+	g.arrival.Broadcast()
+}
+
+// Ack implements [bridge.Gatherer].
+func (g *gatherer) Ack(leases []message.Lease) (err error) {
+	for _, l := range leases {
+		err = cmp.Or(err, l.Settle(message.Outcome{Verb: message.Ack}))
+	}
+	return err
+}
