@@ -29,7 +29,7 @@ const module = "github.com/warren/warren"
 
 // importable is what declarations may use, besides the project's own packages.
 var importable = strings.Fields(`
-	bufio bytes cmp context crypto/subtle crypto/tls crypto/x509 encoding/gob encoding/json errors flag fmt
+	bufio bytes cmp context crypto/subtle crypto/tls crypto/x509 database/sql encoding/gob encoding/json errors flag fmt
 	io io/fs iter log log/slog maps math net net/http net/http/httptest net/url os os/exec os/signal
 	path/filepath slices strconv strings sync sync/atomic syscall testing testing/synctest time
 	github.com/stretchr/testify/assert github.com/stretchr/testify/require

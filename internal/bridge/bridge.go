@@ -21,6 +21,8 @@ type Accessor interface {
 	Admin(broker any) Admin
 	Inspector(broker any) Inspector
 	Simulator(broker any) Simulator
+	// Outlet returns a warren.Bus as an outbox uses it, if it is open.
+	Outlet(bus any) (Outlet, error)
 
 	// Open returns a *warren.Broker that resumes from store, given a
 	// []warren.Option. The broker closes the store, also if Open fails.

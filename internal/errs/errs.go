@@ -46,7 +46,16 @@ func Errorf(format string, args ...any) error { return fmt.Errorf("warren: "+for
 func Closed() error { return Errorf("%w", ErrClosed) }
 
 // Queue names the queue that cause is about.
-func Queue(name string, cause error) error { return Errorf("queue %.255q: %w", name, cause) }
+func Queue(name string, cause error) error { return &QueueError{name, cause} }
+
+// QueueError tells which of a message's queues refused it.
+type QueueError struct {
+	Name  string
+	cause error
+}
+
+func (e *QueueError) Error() string { return fmt.Sprintf("warren: queue %.255q: %v", e.Name, e.cause) }
+func (e *QueueError) Unwrap() error { return e.cause }
 
 // Exchange names the exchange that cause is about.
 func Exchange(name string, cause error) error { return Errorf("exchange %.255q: %w", name, cause) }

@@ -67,6 +67,9 @@ type Source struct {
 
 // With returns the source's attributes, and then more.
 func (s Source) With(more ...any) []any {
+	if s == (Source{}) {
+		return more
+	}
 	if s.Schedule != "" {
 		return append([]any{"schedule", s.Schedule}, more...)
 	}
