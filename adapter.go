@@ -46,7 +46,7 @@ func (accessor) Option(x bridge.Extension, options ...any) any {
 		opts[i] = o.(Option)
 	}
 	return Option{func(s *settings) error {
-		s.extensions = append(s.extensions, x)
+		s.extensions, s.noCache = append(s.extensions, x), s.noCache || x.NoCache
 		if x.Hooks != nil {
 			s.hooks = append(s.hooks, x.Hooks(s.node).(Hooks))
 		}
@@ -177,24 +177,22 @@ func (a adapter) Exchange(name string) (spec.Exchange, bool) {
 	return (&change{broker: a.b}).Exchange(name)
 }
 
-func (a adapter) Browse(queue, id string, n int, visit func(bridge.Waiting)) bool {
-	q := a.b.queues.Get(queue)
-	if q == nil {
-		return false
+func (a adapter) Browse(queue, id string, n int, visit func(bridge.Waiting)) error {
+	v := viewer{q: a.b.queues.Get(queue), visit: func(s *sighting) { visit(s.Waiting) }}
+	switch {
+	case v.q == nil:
+		return errs.Queue(queue, ErrNotFound)
+	case id == "":
+		return v.browse(func() int { return n })
 	}
-	q.lock()
-	defer q.unlock(nil)
-	if id == "" {
-		browse(q, func() int { return n }, visit)
-		return true
+	return v.search(id, n)
+}
+
+func (a adapter) MemoryAlarm() <-chan struct{} {
+	if a.b.checkMemory() == nil {
+		return nil
 	}
-	q.each(func(at location, c *content) {
-		if n > 0 && c.env.ID == id {
-			n--
-			visit(waitingAt(&entry{at.rank, at.due, *c}, at.place))
-		}
-	})
-	return true
+	return a.b.memory.whenRoom()
 }
 
 func (a adapter) DeleteQueue(ctx context.Context, name string, ifUnused, ifEmpty bool) (ready int, err error) {

@@ -23,7 +23,8 @@ type alarm struct {
 
 func (a *alarm) nextDeadline() int64 {
 	q := a.q
-	return min(q.delays.next(), q.ready.nextExpiry(), q.groups.waiting.nextExpiry(), deadline(q.expiry.at), deadline(q.deadLetters.retryAt))
+	return min(q.delays.next(), q.nextExpiry(&q.ready), q.nextExpiry(&q.groups.waiting), q.dedupe.next(),
+		deadline(q.expiry.at), deadline(q.deadLetters.retryAt), deadline(q.pager.retryAt))
 }
 
 // deadline is when an alarm for t rings, where zero is never.
@@ -99,6 +100,9 @@ func (a *alarm) runDeadlines(now int64) {
 			a.stop()
 		}
 		q.unlock(nil)
+		if more {
+			q.store.keepPace()
+		}
 	}
 }
 
@@ -109,14 +113,18 @@ func (a *alarm) runSome(now int64) (more bool) {
 		switch next := a.nextDeadline(); {
 		case next > now:
 			return false
-		case next == q.ready.nextExpiry():
+		case next == q.nextExpiry(&q.ready):
 			done += q.expire(&q.ready, ready, next)
-		case next == q.groups.waiting.nextExpiry():
+		case next == q.nextExpiry(&q.groups.waiting):
 			done += q.expire(&q.groups.waiting, groupWaiting, next)
 		case next == q.delays.next():
 			done += q.delays.release(next, most)
 		case next == deadline(q.deadLetters.retryAt):
 			q.deadLetters.retry()
+		case next == deadline(q.pager.retryAt):
+			q.pager.retry()
+		case next == q.dedupe.next():
+			done += q.dedupe.expire(next, most)
 		default:
 			q.expiry.runOut()
 			return false

@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"cmp"
 	"context"
 	"hash/maphash"
 	"slices"
@@ -34,13 +35,16 @@ type Broker struct {
 	policies spec.Policies
 	draining bool
 
-	stranded  compact.SyncSet[*queue] // with dead letters that a change of topology may free
-	expired   compact.SyncSet[*queue] // gone from the topology, but still holding dead letters
-	replies   replyAddresses
-	waits     handler.WaitGraph
-	wallWatch wallWatch
-	schedules schedules
-	tasks     tasks
+	stranded   compact.SyncSet[*queue] // with dead letters that a change of topology may free
+	expired    compact.SyncSet[*queue] // gone from the topology, but still holding dead letters
+	replies    replyAddresses
+	waits      handler.WaitGraph
+	wallWatch  wallWatch
+	schedules  schedules
+	tasks      tasks
+	trials     trials
+	unreadable atomic.Pointer[error] // why a queue has just failed to read the store
+	memory     memory
 }
 
 // New returns a broker that keeps everything in memory. The default exchange
@@ -56,6 +60,8 @@ func newBroker(opts []Option) *Broker {
 	b := new(Broker)
 	b.bus.configure(opts)
 	b.bus.broker = b
+	b.memory.limit = cmp.Or(b.bus.memoryBytes, defaultMemoryBytes())
+	b.memory.add(0) // a small limit is tight from the start
 	b.routes.seed = maphash.MakeSeed()
 	for name, kind := range spec.BuiltInExchanges {
 		b.exchanges.Put(name, newExchange(spec.Exchange{Name: name, Kind: kind}))
@@ -78,9 +84,18 @@ func (b *Broker) Purge(ctx context.Context, queue string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	purged := q.purge("purged")
-	q.unlock(nil)
-	return purged, q.store.sync(ctx)
+	purged, stored := q.purge("purged")
+	return purged, q.store.unlockAndAwaitRemovals(ctx, q.store.removeAll(stored))
+}
+
+// Err is for a health check, and is nil while the broker can take a publish.
+// Otherwise it is [ErrClosed] once a shutdown has begun, [ErrFull] while memory is,
+// or why the store is failing. The last two pass when their cause does.
+func (b *Broker) Err() error {
+	if unreadable := b.unreadable.Load(); unreadable != nil && b.bus.handlers.Err() == nil {
+		return *unreadable
+	}
+	return cmp.Or(b.bus.accepts(context.Background(), &noEnvelope), b.journal.Err(), b.memoryErr())
 }
 
 // Pause stops deliveries from queue until Resume. Publishing and expiry go on.
@@ -91,6 +106,7 @@ func (b *Broker) Resume(ctx context.Context, queue string) error {
 	return b.setPaused(ctx, queue, false)
 }
 
+// setPaused takes effect on a failing store too, since that may be how to drain it.
 func (b *Broker) setPaused(ctx context.Context, queue string, paused bool) error {
 	q, err := b.lockQueue(ctx, queue)
 	if err != nil {
@@ -120,9 +136,6 @@ func (b *Broker) findQueue(ctx context.Context, name string) (*queue, error) {
 // lockQueue returns a queue, locked, for a caller who is about to change it.
 func (b *Broker) lockQueue(ctx context.Context, name string) (*queue, error) {
 	q, err := b.findQueue(ctx, name)
-	if err == nil {
-		err = q.store.err()
-	}
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +162,8 @@ func (b *Broker) Shutdown(ctx context.Context) error { return b.bus.handlers.Shu
 
 // Close cancels the handlers' contexts, wakes every blocked call with
 // [ErrClosed], and logs how many messages each queue loses. It does not wait for
-// handlers. Stats and Peek still work afterwards, and closing again is fine.
+// handlers. Stats still works afterwards, as does Peek of what is in memory, and
+// closing again is fine.
 func (b *Broker) Close() error { return b.bus.handlers.Close() }
 
 // drain begins a shutdown. Afterwards each queue itself refuses a late publish, so
@@ -183,6 +197,7 @@ func (b *Broker) close() (lost map[string]int, err error) {
 	b.replies.close()
 	after.run()
 	b.wallWatch.stop()
+	b.trials.stop()
 	b.tasks.close()
 	if !b.bus.log.Busy() { // or this may be one of them
 		b.tasks.running.Wait()
@@ -197,14 +212,16 @@ func (b *Broker) close() (lost map[string]int, err error) {
 	return lost, err
 }
 
-// spawn runs work on a goroutine that Idle and Close wait for.
-func (b *Broker) spawn(work func()) {
-	if b.enterTask() {
+// spawn runs work on a goroutine that Idle and Close wait for. It is false once the broker has closed.
+func (b *Broker) spawn(work func()) bool {
+	entered := b.enterTask()
+	if entered {
 		go func() {
 			defer b.leaveTask()
 			work()
 		}()
 	}
+	return entered
 }
 
 // tasks are the broker's own goroutines.

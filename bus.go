@@ -118,6 +118,9 @@ func dialRemote(opts []Option, dial func(bridge.Host) (bridge.Remote, error)) (*
 	if err == nil && b.bus.queueLength != defaultQueueLength {
 		err = errs.Errorf("%w on RabbitMQ: Limits.QueueLength; give a queue a MaxLength", errors.ErrUnsupported)
 	}
+	if err == nil && b.bus.memoryBytes != 0 {
+		err = errs.Errorf("%w on RabbitMQ: Limits.MemoryBytes; the node has a limit of its own", errors.ErrUnsupported)
+	}
 	if err == nil {
 		b.remote, err = dial(&b.bus)
 	}

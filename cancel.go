@@ -3,9 +3,7 @@ package warren
 import (
 	"context"
 
-	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/internal/fifo"
 )
 
 // ID names the message, for [Broker.Cancel], [Replace] and [KeepFirst]. IDs need
@@ -32,8 +30,7 @@ func (b *Broker) Cancel(ctx context.Context, queue, id string) (bool, error) {
 		return false, err
 	}
 	cancelled := q.cancel(id, "cancelled")
-	q.unlock(nil)
-	return cancelled, q.store.sync(ctx)
+	return cancelled, q.store.unlockAndAwaitRemovals(ctx, nil)
 }
 
 func (q *queue) cancel(id, how string) (found bool) {
@@ -42,7 +39,7 @@ func (q *queue) cancel(id, how string) (found bool) {
 	for _, t := range q.ids.appendTickets(room[:0], id) {
 		if t.place.isInQueue() {
 			e := q.remove(t.location)
-			q.discard(&e.content, how)
+			q.discard(&e, how)
 			found = true
 		}
 	}
@@ -59,107 +56,5 @@ func (q *queue) replace(id string) {
 			q.store.remove(&content{ticket: t})
 			t.superseded = true
 		}
-	}
-}
-
-// idIndex finds a queue's entries by ID. Many programs give every message an ID
-// and never look one up, so it is built on first use, or for the first delayed
-// message with an ID, since those are there to be cancelled.
-type idIndex struct {
-	built bool
-	byID  compact.Map[string, fifo.Ring[ticket, *ticket]]
-	// Until it is built, leases that may have an ID are listed here: those that do,
-	// and workers' own, which change too often to list each time.
-	leases fifo.Ring[lease, *lease]
-}
-
-// track follows a new entry into q, before it has a place.
-func (x *idIndex) track(q *queue, e *entry) {
-	if e.due != 0 && e.env.ID != "" {
-		x.build(q)
-	}
-	x.add(&e.content)
-}
-
-func (x *idIndex) build(q *queue) {
-	if x.built {
-		return
-	}
-	x.built = true
-	q.each(func(at location, c *content) {
-		if c.env.ID != "" {
-			x.add(c)
-			c.ticket.location = at
-		}
-	})
-	for l := x.leases.First(); l != nil; l = x.leases.First() {
-		x.leases.Remove(l)
-		if l.out {
-			x.add(&l.content)
-			l.moveTo(inFlight)
-		}
-	}
-}
-
-// add indexes c, if it has an ID and the index is built and lacks it.
-func (x *idIndex) add(c *content) {
-	if !x.built || c.env.ID == "" || c.ticketed().sameID.Linked() {
-		return
-	}
-	same := x.byID.Get(c.env.ID)
-	same.Push(c.ticket)
-	if same.First() == c.ticket {
-		x.byID.Put(c.env.ID, same)
-	}
-}
-
-func (x *idIndex) remove(c *content) {
-	if !c.ticket.sameID.Linked() {
-		return
-	}
-	same := x.byID.Get(c.env.ID)
-	same.Remove(c.ticket)
-	if same.First() == nil {
-		x.byID.Delete(c.env.ID)
-	} else {
-		x.byID.Put(c.env.ID, same)
-	}
-}
-
-func (x *idIndex) appendTickets(to []*ticket, id string) []*ticket {
-	same := x.byID.Get(id)
-	for t := same.First(); t != nil; t = same.After(t) {
-		to = append(to, t)
-	}
-	return to
-}
-
-// holds reports whether a message with that ID waits or, with inFlightToo, is in
-// flight. One that has died or been replaced does not count.
-func (x *idIndex) holds(id string, inFlightToo bool) bool {
-	same := x.byID.Get(id)
-	for t := same.First(); t != nil; t = same.After(t) {
-		if t.place.isWaiting() || t.place == inFlight && inFlightToo && !t.superseded {
-			return true
-		}
-	}
-	return false
-}
-
-// usageOf is how many messages cancelling an ID would remove, and the room that they take.
-func (x *idIndex) usageOf(id string) (count int, freed usage) {
-	same := x.byID.Get(id)
-	for t := same.First(); t != nil; t = same.After(t) {
-		if t.place.isWaiting() {
-			count++
-			freed.add(t.location, 1, t.size)
-		}
-	}
-	return count, freed
-}
-
-func (x *idIndex) listLease(l *lease) {
-	if !x.built {
-		x.leases.Push(l)
 	}
 }

@@ -2,10 +2,9 @@ package warren
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
+	"context"
+	"math"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/warren/warren/internal/compact"
@@ -27,13 +26,14 @@ type Death struct {
 // Reason is why a message died.
 type Reason string
 
-// The reasons. All but the last are RabbitMQ's.
+// The reasons. All but the last two are RabbitMQ's.
 const (
 	Rejected      Reason = "rejected"
 	Expired       Reason = "expired"
 	MaxLen        Reason = "maxlen"
 	DeliveryLimit Reason = "delivery_limit" // out of retries
 	QueueExpired  Reason = "queue_expired"
+	Crashed       Reason = "crashed" // the process ended three times while a handler had it
 )
 
 // deadLetters holds the messages that died in a queue, until their targets have
@@ -88,9 +88,9 @@ func (d *deadLetters) add(e *entry, reason Reason, cause *trail) {
 func (d *deadLetters) addAt(wall int64, e *entry, reason Reason, cause *trail) {
 	q := d.q
 	e.failCall(q.name, string(reason))
-	if !q.rules.DeadLetterExchange.Set {
+	if !q.rules.DeadLetterExchange.Set && reason != Crashed {
 		q.counts.dropped++
-		q.forget(&e.content)
+		q.forget(e)
 		return
 	}
 	l := letter{entry: *e}
@@ -102,7 +102,11 @@ func (d *deadLetters) addAt(wall int64, e *entry, reason Reason, cause *trail) {
 		lastError, t.firstRank, t.cause = t.lastError, 0, nil
 		q.delays.dropWallExpiry(t)
 	}
-	l.env, l.due, l.expires = d.recordDeath(wall, e.env, reason, lastError), 0, 0
+	if l.due, l.expires = 0, 0; l.isCold() {
+		l.body = &onDisk{wall, reason}
+	} else {
+		l.env = d.recordDeath(wall, e.env, reason, lastError)
+	}
 	d.push(&l)
 }
 
@@ -120,16 +124,24 @@ type recordedDeath struct {
 	tick          int64
 }
 
-// recordDeath returns env with a death added, addressed to the dead-letter route.
 func (d *deadLetters) recordDeath(wall int64, env *message.Envelope, reason Reason, lastError string) *message.Envelope {
 	last, tick := &d.lastDeath, wall/wheel.Tick
 	if last.before == env && last.reason == reason && last.tick == tick && lastError == "" {
 		return last.after
 	}
+	after := withDeath(env, d.q.name, d.q.rules, wall, reason, lastError)
+	if lastError == "" {
+		*last = recordedDeath{env, after, reason, tick}
+	}
+	return after
+}
+
+// withDeath returns env with a death added, addressed to the dead-letter route.
+func withDeath(env *message.Envelope, queue string, rules *spec.Behavior, wall int64, reason Reason, lastError string) *message.Envelope {
 	after := env.Fork()
 	details := after.Details
 	death := message.Death{
-		Queue: d.q.name, Exchange: env.Exchange, Key: env.Key, Reason: string(reason), Error: lastError,
+		Queue: queue, Exchange: env.Exchange, Key: env.Key, Reason: string(reason), Error: lastError,
 		Count: 1, Time: time.Unix(0, wall), CC: details.CC, Expiration: details.Expiration, First: len(details.Deaths) == 0,
 	}
 	history := append(make([]message.Death, 1, len(details.Deaths)+1), details.Deaths...)
@@ -137,7 +149,7 @@ func (d *deadLetters) recordDeath(wall int64, env *message.Envelope, reason Reas
 	same := func(d message.Death) bool { return d.Queue == death.Queue && d.Reason == death.Reason }
 	if i := slices.IndexFunc(details.Deaths, same); i >= 0 {
 		earlier := details.Deaths[i]
-		if d.q.rules.FreezeDeaths {
+		if rules.FreezeDeaths {
 			death, details.LastExchange = earlier, spec.Some(env.Exchange)
 		}
 		death.Count, death.First, death.Error = earlier.Count+1, earlier.First, lastError
@@ -145,9 +157,8 @@ func (d *deadLetters) recordDeath(wall int64, env *message.Envelope, reason Reas
 	}
 	history[0] = death
 	details.Deaths, details.Expiration = history, ""
-	address(after, d.q.rules, env.Key)
-	if lastError == "" {
-		*last = recordedDeath{env, after, reason, tick}
+	if rules.DeadLetterExchange.Set {
+		address(after, rules, env.Key)
 	}
 	return after
 }
@@ -162,7 +173,7 @@ func address(env *message.Envelope, rules *spec.Behavior, ownKey string) {
 
 // readdress follows a change to the dead-letter route since l died.
 func (l *letter) readdress(rules *spec.Behavior) {
-	if rules.FreezeDeaths {
+	if rules.FreezeDeaths && !l.hasCrashed() {
 		return
 	}
 	ownKey := l.env.Details.Deaths[0].Key
@@ -177,18 +188,30 @@ func (l *letter) readdress(rules *spec.Behavior) {
 }
 
 // review is the dead letters' part in each unlock. It starts forwarding if there
-// is anything to move, and lets an expired queue go once it holds nothing.
+// is anything to move.
 func (d *deadLetters) review() {
-	q := d.q
-	if d.length > 0 && !d.forwarding && d.hasWork() && !q.isClosed() {
+	if d.length > 0 && !d.forwarding && d.hasWork() && d.mayForward() {
 		d.forwarding = true
-		q.after.do(q.broker, d.startForwarding)
+		d.q.after.do(d.q.broker, d.startForwarding)
 	}
-	if q.expiry.expired && d.length+q.leases.count+q.waiting() == 0 {
-		q.expiry.expired = false
-		q.broker.expired.Remove(q)
-		q.store.removeDefinition()
+}
+
+func (d *deadLetters) mayForward() bool {
+	q := d.q
+	if q.store.journal.Congested() {
+		q.broker.stranded.Add(q) // to hear when that is over, unless it is by now
 	}
+	return !q.isClosed() && q.pager.err == nil && !q.store.journal.Congested()
+}
+
+// mostFreshLetters is how far deaths by the thousand may run ahead of forwarding.
+const mostFreshLetters = 4096
+
+// areBehind reports whether expiry should wait. While a full disk stops forwarding,
+// it does not wait in the way of consumers, who make room.
+func (d *deadLetters) areBehind() bool {
+	q := d.q
+	return d.fresh.Len() >= mostFreshLetters && q.store.isOn() && (d.forwarding || q.consumers.count() == 0 && q.pager.getters == nil)
 }
 
 func (d *deadLetters) hasWork() bool {
@@ -206,6 +229,7 @@ func (d *deadLetters) startForwarding(after *afterUnlock) {
 			var after afterUnlock
 			more = d.forward(&after)
 			after.run()
+			_ = d.q.broker.journal.Throttle(context.Background())
 		}
 	})
 }
@@ -213,91 +237,45 @@ func (d *deadLetters) startForwarding(after *afterUnlock) {
 // forward moves some letters to their targets, and reports whether there may be
 // more. It is called under no lock.
 func (d *deadLetters) forward(after *afterUnlock) (more bool) {
-	const most = 4 * segmentLength
+	const most, mostBytes = 4 * segmentLength, queueCacheBytes
 	t, _ := transfers.Get().(*transfer)
 	defer transfers.Put(t)
-	for moved := 0; moved < most; {
+	for moved, bytes := 0, 0; moved < most && bytes < mostBytes; {
 		d.q.lock()
+		for r := d.coldAhead(); r != nil; r = d.coldAhead() {
+			d.q.unlock(after)
+			r.run()
+			d.q.lock()
+			r.install()
+		}
 		more = d.begin(t)
 		d.q.unlock(after)
 		if !more {
 			break
 		}
-		moved += len(t.attempts)
+		for i := range t.attempts {
+			moved, bytes = moved+1, bytes+t.attempts[i].size()
+		}
 		t.run(after)
 	}
 	return more
 }
 
-// transfer is one attempt to move letters that have the same targets. It holds one
-// queue's lock at a time: the source's in begin, each target's in offerTo, and the
-// source's again in finish. In between its letters are in no queue's lists, so it
-// alone may touch them, but not their tickets.
-type transfer struct {
-	from     *deadLetters
-	rules    *spec.Behavior // the source's
-	version  uint64         // of the topology, from before the targets were looked up
-	targets  []*queue
-	hasLine  []bool // for each target: older letters wait for it
-	fromLine bool   // the one letter heads the one target's line, and does not follow its route
-	route    *route // if it holds for every letter with this key
-	attempts []attempt
-}
-
-var transfers = sync.Pool{New: func() any { return new(transfer) }}
-
-// attempt is a letter in a transfer, and how it fared.
-type attempt struct {
-	letter
-	copies         publication
-	placed, cycles int
-	full           []*queue // the targets that had no room
-	tooSmall       []*queue // and those that will have none until they are updated
-	obstacle       error
-}
-
-// begin fills t with the next letters, or else ends the forwarding.
-func (d *deadLetters) begin(t *transfer) bool {
-	q := d.q
-	var first letter
-	var target *queue
-	found := !q.isClosed()
-	if found {
-		first, target, found = d.next()
+// coldAhead returns what has to be read before the next letter can be tried, or nil.
+func (d *deadLetters) coldAhead() *reading {
+	if !d.q.store.isOn() || !d.mayForward() {
+		return nil
 	}
-	if !found {
-		d.forwarding, d.lastDeath = false, recordedDeath{}
-		if d.length == 0 {
-			d.routes = compact.Map[Route, *route]{}
-		}
-		return false
+	first, target := d.next()
+	if first == nil || !first.isCold() {
+		return nil
 	}
-	t.from, t.rules, t.version, t.fromLine = d, q.rules, q.broker.version.Load(), target != nil
-	if t.fromLine {
-		t.targets = []*queue{target}
-	} else if q.rules.DeadLetterExchange.Set {
-		first.readdress(q.rules)
-		r := d.routeTo(first.env.Exchange, first.env.Key, first.env)
-		t.targets = r.queues
-		if r.byKey {
-			t.route = r
-		}
+	r := d.q.pager.newReading()
+	r.add(&first.content)
+	if target == nil {
+		d.after(first.rank, func(l *letter) bool { return l.isCold() && r.add(&l.content) })
 	}
-	for _, target := range t.targets {
-		t.hasLine = append(t.hasLine, !t.fromLine && d.lines.Get(target) != nil)
-	}
-	t.take(first)
-	// A delay queue's messages expire by the thousand, and share each hold of a lock.
-	for t.route != nil && first.parking == nil && d.fresh.Len() > 0 && len(t.attempts) < segmentLength {
-		_, next := d.fresh.Front()
-		next.readdress(q.rules)
-		if next.parking != nil || next.env.Exchange != first.env.Exchange || next.env.Key != first.env.Key || !next.env.Details.HasOneKey() {
-			break
-		}
-		_, l := d.fresh.Pop()
-		t.take(l)
-	}
-	return true
+	return r
 }
 
 var nowhere = route{byKey: true}
@@ -306,9 +284,9 @@ func (d *deadLetters) routeTo(exchange, key string, env *message.Envelope) *rout
 	return cmp.Or(d.q.broker.route(exchange, key, env), &nowhere)
 }
 
-// next takes a letter to try: at the one target that it returns, or else along
-// its route. Those that have waited go first.
-func (d *deadLetters) next() (l letter, target *queue, ok bool) {
+// next returns the letter to try next, if any: at the one target that it returns, or
+// else along its route. Those that have waited go first.
+func (d *deadLetters) next() (l *letter, target *queue) {
 	// Rounds take turns with fresh letters, in case the topology never rests.
 	if d.mustReroute && d.rerouting.Len() == 0 && (!d.rerouted || d.fresh.Len() == 0) {
 		d.rerouting, d.parked, d.lines = d.parked, fifo.List[*letter]{}, compact.Map[*queue, *fifo.List[*letter]]{}
@@ -316,198 +294,37 @@ func (d *deadLetters) next() (l letter, target *queue, ok bool) {
 	}
 	for d.withRoom.Len() > 0 {
 		target = d.withRoom.Members()[0]
-		d.withRoom.Remove(target)
 		if line := d.lines.Get(target); line != nil {
 			_, first := line.Front()
-			d.offered = *first
-			return *d.offered, target, true
+			return *first, target
 		}
+		d.withRoom.Remove(target)
 	}
 	switch {
 	case d.rerouting.Len() > 0:
-		_, first := d.rerouting.Pop()
-		return *first, nil, true
+		_, first := d.rerouting.Front()
+		return *first, nil
 	case d.fresh.Len() > 0:
-		_, l = d.fresh.Pop()
-		return l, nil, true
+		_, l = d.fresh.Front()
+		return l, nil
 	}
 	d.rerouted = false
-	return l, nil, false
+	return nil, nil
 }
 
-func (t *transfer) take(l letter) {
-	l.moveTo(away)
-	t.attempts = append(t.attempts, attempt{letter: l})
-}
-
-// run gives each target its copies, and the source the results, in one commit.
-func (t *transfer) run(after *afterUnlock) {
-	q := t.from.q
-	stored := anyStored(t.targets)
-	for i := range t.attempts {
-		a := &t.attempts[i]
-		if stored || len(t.targets) > 1 { // otherwise the one copy takes over the cell
-			a.unbox()
-		}
-		a.copies.rank, a.copies.body, a.copies.env = a.rank.asPublished(), a.body, a.env
-		if len(t.targets) > 1 || a.parking != nil {
-			a.copies.share()
-		}
-		if stored {
-			a.obstacle = a.copies.encode(q.broker)
-		}
-	}
-	q.broker.journal.Atomically(func() {
-		for i, target := range t.targets {
-			target.lock()
-			for j := range t.attempts {
-				t.offerTo(target, &t.attempts[j], &t.hasLine[i])
-			}
-			target.unlock(after)
-		}
-		q.lock()
-		defer q.unlock(after)
-		for i := range t.attempts {
-			t.finish(&t.attempts[i])
-		}
-	})
-	clear(t.attempts)
-	*t = transfer{attempts: t.attempts[:0], hasLine: t.hasLine[:0]}
-}
-
-// offerTo is called under the target's lock.
-func (t *transfer) offerTo(target *queue, a *attempt, hasLine *bool) {
-	if t.rules.DropCycles && closesCycle(a.env.Details.Deaths, target.name) {
-		a.cycles++
-		return
-	}
-	if a.obstacle != nil || a.hasServed(target) {
-		return
-	}
-	copied := a.copies.copyFor(target)
-	copied.unconfirmed = t.rules.DropUnplaced
-	if *hasLine && !target.limits.neverFits(&copied.content) {
-		a.full = append(a.full, target) // it may not overtake, and the older ones are watching
-		return
-	}
-	err := errMustWait
-	if wouldSpin := a.cause.passes(target) && !t.rules.DropUnplaced && killsOnArrival(target, &copied.entry); !wouldSpin {
-		if a.cause != nil && (target.rules.Limited() || target.rules.MessageTTL.Set) {
-			copied.ticketed().cause = a.cause
-		}
-		err = target.limits.admit(copied)
-	}
+// take takes what next returned.
+func (d *deadLetters) take(l *letter, target *queue) letter {
+	taken := *l
 	switch {
-	case err == nil, errors.Is(err, ErrFull) && target.rules.Overflow == spec.RefuseAndDeadLetter:
-		a.placed++
-		if target.rules.Limited() {
-			target.consumers.dispatch() // which may make room for the next
-		}
-	case errors.Is(err, ErrClosed):
-		a.obstacle = err
-	case errors.Is(err, ErrNotFound), t.rules.DropUnplaced:
-	case errors.Is(err, errNeverFits):
-		a.tooSmall = append(a.tooSmall, target)
+	case target != nil:
+		d.withRoom.Remove(target)
+		d.offered = l
+	case d.rerouting.Len() > 0:
+		d.rerouting.Pop()
 	default:
-		a.full, *hasLine = append(a.full, target), !t.rules.RetryLetters
-		target.limits.watch(t.from.q)
+		d.fresh.Pop()
 	}
-}
-
-// finish lets a letter go, or parks it. It is called under the source's lock.
-func (t *transfer) finish(a *attempt) {
-	d, q := t.from, t.from.q
-	if t.fromLine {
-		t.finishInLine(a)
-		return
-	}
-	closed := a.obstacle != nil && errors.Is(a.obstacle, ErrClosed)
-	servedAny := a.placed > 0 || a.parking != nil && len(a.parking.served) > 0
-	switch {
-	case servedAny && a.full == nil && a.tooSmall == nil && a.obstacle == nil:
-		a.body = nil // a target may have its cell
-		d.leave(&a.content, &q.counts.deadLettered)
-	case t.rules.DropUnplaced && !closed, a.cycles > 0 && a.cycles == len(t.targets), q.isDeleted():
-		d.leave(&a.content, &q.counts.dropped)
-	default:
-		l, waitsFor := new(letter), a.full
-		a.unbox()
-		*l = a.letter
-		if t.rules.RetryLetters {
-			waitsFor = nil
-			d.retryLater()
-		}
-		t.keep(l, a, waitsFor)
-		d.park(l)
-		// The route of the oldest letter is what a change of topology is compared with.
-		to := Route{a.env.Exchange, a.env.Key}
-		if _, known := d.routes.Lookup(to); !known || t.route == nil {
-			d.routes.Put(to, t.route)
-		}
-		if !closed && !d.warned {
-			d.warned = true
-			q.warn("warren: keeping a dead letter until its target can take it; further ones from this queue are not logged",
-				"exchange", to.Exchange, "key", to.Key, "reason", a.whyParked())
-		}
-	}
-}
-
-func (t *transfer) finishInLine(a *attempt) {
-	d, q, target := t.from, t.from.q, t.targets[0]
-	l, waitsFor := d.offered, a.parking.waitsFor
-	d.offered = nil
-	if a.placed > 0 {
-		d.leaveLine(l, target)
-		waitsFor = slices.DeleteFunc(slices.Clone(waitsFor), func(q *queue) bool { return q == target })
-	}
-	switch {
-	case len(waitsFor) == 0 && !a.parking.stuck:
-		d.parked.Remove(uint64(a.rank))
-		d.leave(&a.content, &q.counts.deadLettered)
-	case q.isDeleted():
-		e := d.remove(a.rank)
-		q.counts.dropped++
-		q.forget(&e.content)
-	default:
-		t.keep(l, a, waitsFor)
-		l.moveTo(dead)
-	}
-}
-
-func (d *deadLetters) leave(c *content, count *uint64) {
-	*count++
-	d.length--
-	d.q.forget(c)
-}
-
-// keep readies l, which is the letter of a, to wait.
-func (t *transfer) keep(l *letter, a *attempt, waitsFor []*queue) {
-	q := t.from.q
-	l.parking = &parking{waitsFor: waitsFor, stuck: a.tooSmall != nil || t.fromLine && a.parking.stuck}
-	if a.parking != nil {
-		l.parking.served = slices.Clip(a.parking.served) // the store may be reading it
-	}
-	for _, target := range t.targets {
-		refused := slices.Contains(a.full, target) || slices.Contains(a.tooSmall, target)
-		if a.placed > 0 && !refused && !a.hasServed(target) {
-			l.parking.served = append(l.parking.served, target.name)
-		}
-	}
-	if a.parking == nil || a.placed > 0 {
-		q.store.park(l)
-	}
-	q.ids.add(&l.content) // the index may have been built during the transfer
-	q.broker.stranded.Add(q)
-	if q.broker.version.Load() != t.version {
-		t.from.mustReroute = true
-	}
-}
-
-func (a *attempt) whyParked() error {
-	if refusing := slices.Concat(a.tooSmall, a.full); len(refusing) > 0 {
-		return fmt.Errorf("queue %q has no room for it", refusing[0].name)
-	}
-	return cmp.Or(a.obstacle, errors.New("its route leads to no queue"))
+	return taken
 }
 
 // park keeps a letter that is younger than all the parked ones.
@@ -584,26 +401,40 @@ func (d *deadLetters) remove(at rank) entry {
 
 // allParked yields the letters that have been tried, oldest first.
 func (d *deadLetters) allParked(yield func(*letter) bool) {
+	untried := rank(math.MaxUint64)
+	if d.fresh.Len() > 0 {
+		_, first := d.fresh.Front()
+		untried = first.rank
+	}
+	d.after(0, func(l *letter) bool { return l.rank < untried && yield(l) })
+}
+
+func (d *deadLetters) all(yield func(*letter) bool) { d.after(0, yield) }
+
+// after yields the letters that are younger than a rank, oldest first.
+func (d *deadLetters) after(at rank, yield func(*letter) bool) {
 	for _, list := range []*fifo.List[*letter]{&d.parked, &d.rerouting} {
-		for _, l := range list.All() {
+		for _, l := range list.From(uint64(at) + 1) {
 			if *l != d.offered && !yield(*l) {
 				return
 			}
 		}
 	}
+	for _, l := range d.fresh.From(uint64(at) + 1) {
+		if !yield(l) {
+			return
+		}
+	}
 }
 
-func (d *deadLetters) all(yield func(*letter) bool) {
-	for l := range d.allParked {
-		if !yield(l) {
-			return
+func (d *deadLetters) find(at rank) (found *letter) {
+	d.after(at-1, func(l *letter) bool {
+		if l.rank == at {
+			found = l
 		}
-	}
-	for _, l := range d.fresh.All() {
-		if !yield(l) {
-			return
-		}
-	}
+		return false
+	})
+	return found
 }
 
 // clearParked forgets what allParked yields.
@@ -616,52 +447,4 @@ func (d *deadLetters) clearParked() {
 		d.park(d.offered)
 		d.offered.moveTo(away)
 	}
-}
-
-// closesCycle reports whether RabbitMQ would drop a dead letter bound for
-// target: it has died there before, and nobody has rejected it since.
-func closesCycle(deaths []message.Death, target string) bool {
-	for _, d := range deaths {
-		if d.Reason == string(Rejected) {
-			return false
-		}
-		if d.Queue == target {
-			return true
-		}
-	}
-	return false
-}
-
-// trail lists queues in which an arrival caused a death at once, by overflow or
-// a TTL of 0. A letter that did the same again in one of them would spin.
-type trail struct {
-	queue  *queue
-	before *trail
-}
-
-func (t *trail) passes(q *queue) bool {
-	for t != nil && t.queue != q {
-		t = t.before
-	}
-	return t != nil
-}
-
-func (c *content) trail() *trail {
-	if c.ticket == nil {
-		return nil
-	}
-	return c.ticket.cause
-}
-
-// killsOnArrival reports whether e, by entering q, would make itself or another die.
-func killsOnArrival(q *queue, e *entry) bool {
-	if q.gone != nil {
-		return false
-	}
-	q.limits.countExactly()
-	if asTTL(q.rules.MessageTTL) == nowOrNever {
-		q.consumers.dispatch()
-		return q.halted() || !q.consumers.mayHaveTaker() || !q.groups.isFree(e.env.Group)
-	}
-	return q.limits.isOver(1, e.size())
 }

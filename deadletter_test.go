@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/spec"
 )
 
 func TestEachDeathIsRecorded(t *testing.T) {
@@ -452,4 +454,17 @@ func TestLettersThatExpireTogetherFollowTheirOwnKeys(t *testing.T) {
 		r.yields("for a", "a1", "a2", "a3")
 		r.yields("for b", "b1")
 	})
+}
+
+func TestLetterThatARefusingTargetNeverTookIsKept(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		rules := spec.Rules{Overflow: spec.RefuseAndDeadLetter, DeadLetterExchange: spec.Some(""), DeadLetterKey: spec.Some("last")}
+		_, err := bridge.Root.Server(r.Broker).EnsureQueue(r.ctx, spec.Queue{Name: "dlq", Rules: rules, LikeRabbitMQ: true})
+		r.ok(err)
+		r.declare(warren.Queue{Name: "q", DeadLetter: warren.Route{Key: "dlq"}}, warren.Queue{Name: "last"})
+		r.sendAll("dlq", "1", "2")
+		r.send("q", "a")
+		r.ok(r.get("q", "a").Reject())
+		assert.Contains(r, append(append(r.drain("dlq"), r.drain("last")...), r.drain("q")...), "a")
+	}, warren.WithLimits(warren.Limits{QueueLength: 2}))
 }

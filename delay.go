@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/packed"
 	"github.com/warren/warren/internal/wheel"
 )
 
@@ -35,15 +36,37 @@ type dueWheel struct {
 	wheel.Wheel[content]
 	followsWall bool
 	skew        int64
-	steppedAt   int64 // what a step made overdue fell due then
+	steppedAt   int64        // what a step made overdue fell due then
+	rows        packed.Table // the entries that are packed
+}
+
+func (w *dueWheel) len() int { return w.Len() + w.rows.Len() }
+
+func (w *dueWheel) nextRow() int64 {
+	if w.rows.Len() == 0 {
+		return wheel.Never
+	}
+	return int64(w.rows.First()[columnTick]) * wheel.Tick
+}
+
+// first returns the rank of the first entry, if it is due by now.
+func (w *dueWheel) first(now int64) (at uint64, isRow, due bool) {
+	at, due = w.Due(now)
+	if next := w.nextRow(); next <= now && next != wheel.Never {
+		row := w.rows.First()[columnRank]
+		if !due || cmp.Or(cmp.Compare(next, w.Next()), cmp.Compare(row, at)) < 0 {
+			return row, true, true
+		}
+	}
+	return at, false, due
 }
 
 // next is when, by the clock's own time, the first entry is due.
 func (d *delays) next() int64 {
 	next := wheel.Never
 	for _, w := range d.wheels {
-		if w.Len() > 0 {
-			next = min(next, max(clock.Later(w.Next(), -w.skew), w.steppedAt))
+		if w.len() > 0 {
+			next = min(next, max(clock.Later(min(w.Next(), w.nextRow()), -w.skew), w.steppedAt))
 		}
 	}
 	return next
@@ -58,7 +81,11 @@ func (d *delays) add(e *entry) {
 	if i < 0 {
 		i, d.wheels = len(d.wheels), append(d.wheels, &dueWheel{followsWall: followsWall, skew: d.skew})
 	}
-	d.wheels[i].Add(wheel.Timer[content]{ID: uint64(e.rank), Due: e.due, Value: e.content})
+	if d.q.pager.packsDelayed(e) {
+		d.wheels[i].rows.Insert(d.q.pager.pack(e, delayed))
+	} else {
+		d.wheels[i].Add(wheel.Timer[content]{ID: uint64(e.rank), Due: e.due, Value: e.content})
+	}
 	d.length++
 }
 
@@ -84,6 +111,7 @@ func (d *delays) retry(e *entry, wait time.Duration) {
 func (d *delays) rejoin(e *entry) {
 	d.q.store.moveToBack(e)
 	d.q.store.update(e)
+	d.q.pager.consider(&e.content)
 	d.q.makeLastReady(e)
 }
 
@@ -117,16 +145,21 @@ func (d *delays) release(now int64, limit int) (released int) {
 func (d *delays) pop(now int64) (e entry, ok bool) {
 	var first *dueWheel
 	var oldest uint64
+	var firstIsRow bool
 	for _, w := range d.wheels {
-		if id, due := w.Due(clock.Later(now, w.skew)); due && (first == nil || id < oldest) {
-			first, oldest = w, id
+		if at, isRow, due := w.first(clock.Later(now, w.skew)); due && (first == nil || at < oldest) {
+			first, oldest, firstIsRow = w, at, isRow
 		}
 	}
 	if first == nil {
 		return e, false
 	}
-	timer, _ := first.Pop(wheel.Never)
 	d.length--
+	if firstIsRow {
+		row, _ := first.rows.Delete(first.rows.First())
+		return d.q.pager.unpack(row, delayed), true
+	}
+	timer, _ := first.Pop(wheel.Never)
 	return entry{rank(timer.ID), timer.Due, timer.Value}, true
 }
 
@@ -136,10 +169,28 @@ func (d *delays) remove(at location) entry {
 			d.length--
 			return entry{at.rank, at.due, c}
 		}
+		if row, found := w.rows.Delete(dueKey(at.rank, at.due)); found {
+			d.length--
+			return d.q.pager.unpack(row, delayed)
+		}
 	}
 	return entry{}
 }
 
+// find returns a copy of the entry at a location, or nil.
+func (d *delays) find(at location) *entry {
+	for _, w := range d.wheels {
+		if c := w.Find(uint64(at.rank), at.due); c != nil {
+			return &entry{at.rank, at.due, *c}
+		}
+		if row, found := w.rows.Get(dueKey(at.rank, at.due)); found {
+			return d.q.pager.copyOf(row, delayed)
+		}
+	}
+	return nil
+}
+
+// each leaves out the packed entries.
 func (d *delays) each(visit func(location, *content)) {
 	for _, w := range d.wheels {
 		for timer := range w.All() {
@@ -148,14 +199,23 @@ func (d *delays) each(visit func(location, *content)) {
 	}
 }
 
-// soonest returns the first n entries by due time.
-func (d *delays) soonest(n int) (found []entry) {
+// after returns copies of the first n entries that are due after the one at a location.
+func (d *delays) after(at location, n int) (found []entry) {
 	for _, w := range d.wheels {
-		for _, timer := range w.Soonest(n) {
+		for _, timer := range w.After(uint64(at.rank), at.due, n) {
 			found = append(found, entry{rank(timer.ID), timer.Due, timer.Value})
 		}
+		most := len(found) + min(n, w.rows.Len())
+		for row := range w.rows.From(dueKey(at.rank+1, at.due)) {
+			if len(found) == most {
+				break
+			}
+			found = append(found, *d.q.pager.copyOf(row, delayed))
+		}
 	}
-	slices.SortFunc(found, func(a, b entry) int { return cmp.Or(cmp.Compare(a.due, b.due), cmp.Compare(a.rank, b.rank)) })
+	slices.SortFunc(found, func(a, b entry) int {
+		return cmp.Or(cmp.Compare(wheel.RoundUp(a.due), wheel.RoundUp(b.due)), cmp.Compare(a.rank, b.rank))
+	})
 	return found[:min(n, len(found))]
 }
 
@@ -163,7 +223,7 @@ func (d *delays) clear() { d.wheels, d.length = nil, 0 }
 
 // hasWallDeadlines reports whether a step of the wall clock would move any deadline.
 func (d *delays) hasWallDeadlines() bool {
-	return d.wallExpiries > 0 || slices.ContainsFunc(d.wheels, func(w *dueWheel) bool { return w.followsWall && w.Len() > 0 })
+	return d.wallExpiries > 0 || slices.ContainsFunc(d.wheels, func(w *dueWheel) bool { return w.followsWall && w.len() > 0 })
 }
 
 // followWallClock moves those deadlines, if the wall clock has stepped.
@@ -174,7 +234,7 @@ func (d *delays) followWallClock() {
 	}
 	q.inbox.seal() // what is in it was published before the step
 	d.skew = skew
-	d.wheels = slices.DeleteFunc(d.wheels, func(w *dueWheel) bool { return w.Len() == 0 })
+	d.wheels = slices.DeleteFunc(d.wheels, func(w *dueWheel) bool { return w.len() == 0 })
 	for _, w := range d.wheels {
 		if w.followsWall {
 			w.skew, w.steppedAt = skew, q.clock.Now()
@@ -190,9 +250,11 @@ func (d *delays) followWallClock() {
 // alignExpiry brings an expiry that was read from disk in line with the wall clock.
 func (d *delays) alignExpiry(c *content) {
 	if c.ticket != nil && c.ticket.wallExpiry != 0 {
-		c.expires = max(clock.Later(c.ticket.wallExpiry, -d.skew), 1)
+		c.expires = d.fromWall(c.ticket.wallExpiry)
 	}
 }
+
+func (d *delays) fromWall(t int64) int64 { return max(clock.Later(t, -d.skew), 1) }
 
 func (d *delays) dropWallExpiry(t *ticket) {
 	if t.wallExpiry != 0 {

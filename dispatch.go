@@ -127,9 +127,14 @@ func (c *consumers) workersWith(matches func(group string) bool) (found []handle
 // dispatch hands ready entries to consumers that are free.
 func (c *consumers) dispatch() {
 	q := c.q
-	for q.ready.length > 0 && c.mayHaveTaker() && !q.halted() && q.skipExpired() {
+	for q.ready.length > 0 && c.mayHaveTaker() && !q.halted() && !q.crashes.holding && q.canDeliver() {
 		t, found := c.freeTaker()
 		if !found {
+			return
+		}
+		if t.worker != nil && !q.crashes.mayTry(q.ready.next()) {
+			t.worker.tell(true)
+			t.worker.wake() // to park again
 			return
 		}
 		var e entry
@@ -141,6 +146,9 @@ func (c *consumers) dispatch() {
 func (c *consumers) mayHaveTaker() bool {
 	return len(c.willing) > 0 || c.q.inbox.parked.length.Load() > 0
 }
+
+// free is how many consumers may be free.
+func (c *consumers) free() int { return len(c.willing) + int(c.q.inbox.parked.length.Load()) }
 
 // taker is a consumer, of one kind or the other, that has agreed to take an entry.
 type taker struct {
@@ -340,17 +348,17 @@ func (w *worker) take(e *entry) {
 
 // borrow puts the entry in w.own in flight.
 func (w *worker) borrow() *lease {
-	leases := &w.pool.queue.leases
+	q, l := w.pool.queue, &w.own
 	if w.pool.manual {
-		l := leases.lendAlone(&w.own.entry)
+		l = q.leases.lendAlone(&w.own.entry)
 		w.own.entry = entry{}
-		return l
+	} else {
+		if g := w.pool.gatherer; g != nil {
+			l = g.leaseFor(&w.own.entry)
+		}
+		q.leases.lend(l)
 	}
-	l := &w.own
-	if g := w.pool.gatherer; g != nil {
-		l = g.leaseFor(&w.own.entry)
-	}
-	leases.lend(l)
+	q.crashes.lent(l)
 	return l
 }
 

@@ -2,6 +2,7 @@ package warren
 
 import (
 	"math"
+	"time"
 
 	"github.com/warren/warren/internal/fifo"
 	"github.com/warren/warren/internal/message"
@@ -11,13 +12,15 @@ import (
 // waits, so its size is most of what a message costs: rare fields go in ticket.
 type entry struct {
 	rank rank
-	due  int64 // by the wall clock; zero if it has not waited
+	// due is by the wall clock. An entry that has never had to wait has no use for it,
+	// and keeps in it minus the Unix second at which it arrived.
+	due int64
 	content
 }
 
 // content is the part of an entry that does not say where it stands.
 type content struct {
-	body    any // a Go value, a []byte, or a *cell that holds either
+	body    any // a Go value, a []byte, a *cell that holds either, or an *onDisk
 	env     *message.Envelope
 	expires int64 // by the clock's own time; zero: never; until the entry is ready, its TTL
 	ticket  *ticket
@@ -47,13 +50,15 @@ func (r rank) asPublished() rank { return r & (byWallClock | sharedBytes | math.
 type ticket struct {
 	location
 	redelivered bool
-	fellDue     bool // its delay is over, and it waits behind staged entries
-	superseded  bool // it was replaced while in flight, and is stored no longer
+	staging     staging
+	crashes     uint8 // of the process while a handler had it, since one last returned
+	superseded  bool  // it was replaced while in flight, and is stored no longer
 	failures    int32
 	size        int
 	sameID      fifo.Links[ticket]
-	firstRank   rank  // its place before it was first retried; zero until then
-	wallExpiry  int64 // an expiry that was read from disk, which follows the wall clock
+	idHash      uint64 // in a stored queue, in place of its ID
+	firstRank   rank   // its place before it was first retried; zero until then
+	wallExpiry  int64  // an expiry that was read from disk, which follows the wall clock
 	lastError   string
 	call        *call  // that waits for this request's reply
 	cause       *trail // of the deaths that brought it here, until it has arrived
@@ -120,17 +125,28 @@ func (e *entry) takeFrom(from *entry) {
 
 // size is what counts toward MaxBytes.
 func (c *content) size() int {
-	switch body := c.body.(type) {
-	case []byte:
-		return len(body)
-	case *cell[[]byte]:
-		return len(body.value)
+	if c.isCold() {
+		return c.ticket.size
 	}
-	return 0
+	return len(c.bytes())
 }
 
+// bytes returns the body, if it is held as bytes.
+func (c *content) bytes() []byte {
+	switch body := c.body.(type) {
+	case []byte:
+		return body
+	case *cell[[]byte]:
+		return body.value
+	}
+	return nil
+}
+
+// readySince is for an entry that is ready, in Unix seconds.
+func (e *entry) readySince() int64 { return max(-e.due, e.due/int64(time.Second)) }
+
 func (e *entry) describe(m *message.Message) {
-	m.Body, m.Envelope, m.Due, m.Attempt, m.Redelivered = e.body, e.env, e.due, 1, false
+	m.Body, m.Envelope, m.Due, m.Attempt, m.Redelivered = e.body, e.env, max(e.due, 0), 1, false
 	m.Priority, m.Shared = e.rank.priority(), e.rank&sharedBytes != 0
 	if t := e.ticket; t != nil {
 		m.Attempt, m.Redelivered = int(t.failures)+1, t.redelivered

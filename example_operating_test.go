@@ -18,8 +18,9 @@ func ExampleBroker_Stats() {
 	fatalIf(warren.Publish(ctx, b, "", "jobs", "now"))
 	fatalIf(warren.Publish(ctx, b, "", "jobs", "later", warren.Delay(time.Hour)))
 
-	fmt.Printf("%+v\n", b.Stats().Queues["jobs"])
-	// Output: {Ready:1 Delayed:1 InFlight:0 Consumers:0 Enqueued:2 Acked:0 DeadLettered:0 Dropped:0 Removed:0 Retried:0}
+	jobs := b.Stats().Queues["jobs"]
+	fmt.Println(jobs.Ready, "ready,", jobs.Delayed, "delayed; behind:", time.Since(jobs.Oldest) > time.Minute)
+	// Output: 1 ready, 1 delayed; behind: false
 }
 
 func ExampleBroker_Peek() {

@@ -66,7 +66,7 @@ func offer[T any](q *queue, body T, e *entry, from *exchange) bool {
 	if expires != 0 && e.due == 0 {
 		expires = clock.Later(in.q.clock.Now(), expires)
 	}
-	if !in.open || (e.due != 0 || expires != 0) && !in.alarmCovers(e, expires) {
+	if !in.open || q.broker.memory.tight.Load() || (e.due != 0 || expires != 0) && !in.alarmCovers(e, expires) {
 		in.mu.Unlock()
 		return false
 	}
@@ -77,6 +77,9 @@ func offer[T any](q *queue, body T, e *entry, from *exchange) bool {
 	in.entries = in.entries[:n+1]
 	added := &in.entries[n]
 	added.rank, added.due, added.env, added.expires = e.rank, e.due, e.env, expires
+	if e.due == 0 {
+		added.due = -q.clock.Second()
+	}
 	if s, ok := in.slab.(*compact.Slab[cell[T]]); ok && e.body == nil {
 		added.body = s.Hold(cell[T]{body})
 	} else {
@@ -196,6 +199,11 @@ func (in *inbox) takeBatch(seal bool) {
 	in.mu.Unlock()
 
 	q.counts.enqueued += uint64(len(batch))
+	for i := range batch {
+		if e := &batch[i]; e.hasWeight() {
+			q.memory.hold(e)
+		}
+	}
 	q.ready.keepSpare(placeBatch(q, batch))
 }
 
@@ -214,7 +222,7 @@ func placeBatch(q *queue, batch []entry) (room []entry) {
 			continue
 		}
 		q.ids.track(q, e)
-		if e.due != 0 {
+		if e.due > 0 {
 			q.delays.add(e)
 		} else {
 			q.arrive(e)
@@ -239,7 +247,7 @@ func rankIfPlain(q *queue, batch []entry) (soonest int64, ok bool) {
 }
 
 // arrivesReady reports whether a new entry waits for neither a time nor a group.
-func (e *entry) arrivesReady() bool { return e.due == 0 && e.env.Group == "" }
+func (e *entry) arrivesReady() bool { return e.due <= 0 && e.env.Group == "" }
 
 // isPlain reports whether the queue keeps no record of c beside c itself.
 func (c *content) isPlain() bool { return c.ticket == nil && c.env.Group == "" }
@@ -315,6 +323,7 @@ func (p *workerPool) Next(number int) (message.Lease, error) {
 			<-w.bell
 			w.asleep = false
 			if l := w.handed.Swap(nil); l != nil {
+				l.mark()
 				return l, nil
 			}
 		}
@@ -336,6 +345,7 @@ func (p *workerPool) Next(number int) (message.Lease, error) {
 			return nil, err
 		}
 		if l := w.claimOrPark(); l != nil {
+			l.mark()
 			return l, nil
 		}
 	}
@@ -373,14 +383,17 @@ func (w *worker) parkUnlessFilled() bool {
 
 func (w *worker) claim() *lease {
 	q := w.pool.queue
-	if !w.pool.isActive() || q.halted() {
+	if !w.pool.isActive() || q.halted() || q.crashes.holding {
 		return nil
 	}
-	if !q.skipExpired() || q.inbox.mayLead(&q.ready) {
+	if !q.canDeliver() || q.inbox.mayLead(&q.ready) {
 		q.inbox.absorb()
-		if !q.skipExpired() {
+		if !q.canDeliver() {
 			return nil
 		}
+	}
+	if q.store.isOn() && !q.crashes.mayTry(q.ready.next()) {
+		return nil
 	}
 	q.popNext(&w.own.entry)
 	return w.borrow()
@@ -395,10 +408,16 @@ func advance[T any](w *worker, done *cell[T]) bool {
 	if undisturbed && done != nil && l.isPlain() && !q.inbox.mayLead(&q.ready) {
 		if next := q.ready.next(); next.isPlain() && (next.expires == 0 || next.expires > q.clock.Now()) {
 			// This is all that ack, claim and unlock would do.
-			*done = cell[T]{}
+			const reweighEvery = 1024
 			q.counts.acked++
+			reweigh := q.memory.bodies != 0 || q.counts.acked%reweighEvery == 0
+			q.memory.release(&l.entry)
+			*done = cell[T]{}
 			q.ready.pop(&l.entry)
 			l.describe(&l.message)
+			if reweigh {
+				q.memory.review()
+			}
 			if q.ready.expiry.atHeadOnly {
 				q.unlock(nil) // the new head may need the alarm
 			} else {
@@ -411,6 +430,9 @@ func advance[T any](w *worker, done *cell[T]) bool {
 	w.linger()
 	more := w.pool.ended == nil && w.claim() != nil
 	q.unlock(nil)
+	if more {
+		l.mark()
+	}
 	return more
 }
 

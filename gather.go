@@ -43,8 +43,8 @@ func (g *gatherer) Gather(number int, to []message.Lease, most int) ([]message.L
 	}
 	q, w, l := g.queue, &g.workers[number], first.(*lease)
 	to = append(to, l)
+	var unmarked []uint64
 	q.lock()
-	defer q.unlock(nil)
 	for n := 1; n < most && !l.message.Suspect; n++ {
 		if w.linger(); g.ended != nil {
 			break
@@ -52,8 +52,12 @@ func (g *gatherer) Gather(number int, to []message.Lease, most int) ([]message.L
 		if l = w.claim(); l == nil {
 			break
 		}
-		to = append(to, l)
+		if to = append(to, l); l.unmarked != 0 {
+			unmarked = append(unmarked, l.unmarked)
+		}
 	}
+	q.unlock(nil)
+	q.store.markDelivered(unmarked...)
 	return to, nil
 }
 

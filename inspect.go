@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
 )
 
@@ -27,6 +28,10 @@ type QueueStats struct {
 	Dropped                             uint64 // died with nowhere to go
 	Removed                             uint64 // cancelled, replaced, purged or redriven
 	Retried                             uint64 // put back for a further attempt
+
+	// Oldest is when the message that has been ready for longest became so, to the
+	// second. It is zero if none is ready.
+	Oldest time.Time
 }
 
 // ExchangeStats count what was published to an exchange itself, and how much of
@@ -42,7 +47,7 @@ func (b *Broker) Stats() Stats {
 		s.Queues[q.name] = QueueStats{
 			Ready: q.readyCount(), Delayed: q.delays.length + q.deadLetters.length, InFlight: q.leases.count, Consumers: q.consumers.count(),
 			Enqueued: q.counts.enqueued, Acked: q.counts.acked, DeadLettered: q.counts.deadLettered,
-			Dropped: q.counts.dropped, Removed: q.counts.removed, Retried: q.counts.retried,
+			Dropped: q.counts.dropped, Removed: q.counts.removed, Retried: q.counts.retried, Oldest: oldestReady(q),
 		}
 		q.unlock(nil)
 	}
@@ -50,6 +55,17 @@ func (b *Broker) Stats() Stats {
 		s.Exchanges[x.name] = ExchangeStats{x.published.Load(), x.unroutable.Load()}
 	}
 	return s
+}
+
+func oldestReady(q *queue) time.Time {
+	second := clock.Sooner(q.ready.oldestSecond(), q.groups.waiting.oldestSecond())
+	if second == 0 && q.store.staged.Len() > 0 {
+		second = q.clock.Second()
+	}
+	if second == 0 {
+		return time.Time{}
+	}
+	return time.Unix(second, 0)
 }
 
 // Peek lists up to n waiting messages and leaves them in place: the ready ones
@@ -65,9 +81,10 @@ func (b *Broker) Peek(queue string, n int) ([]Message[any], error) {
 		return nil, errs.Queue(queue, ErrNotFound)
 	}
 	var found []message.Message
-	q.lock()
-	browse(q, func() int { return n - len(found) }, func(w bridge.Waiting) { found = append(found, detached(w.Message)) })
-	q.unlock(nil)
+	v := viewer{q: q, visit: func(s *sighting) { found = append(found, detached(s.Message)) }}
+	if err := v.browse(func() int { return n - v.count }); err != nil {
+		return nil, errs.Queue(queue, err)
+	}
 	messages := make([]Message[any], len(found))
 	for i := range found {
 		messages[i] = b.bus.view(&queue, found[i])
@@ -84,14 +101,18 @@ func (b *Broker) caughtUpQueue(name string) *queue {
 	return b.queues.Get(name)
 }
 
-// browse shows visit the ready entries of q, the delayed ones and then the dead
-// letters. Before each of the three it asks how many are wanted.
-func browse(q *queue, wanted func() int, visit func(bridge.Waiting)) {
+// browse shows the ready entries, the delayed ones and then the dead letters. Before
+// each of the three it asks how many are wanted. It is called under no lock.
+func (v *viewer) browse(wanted func() int) error {
+	q := v.q
+	q.lock()
 	for _, e := range firstReady(q, wanted()) {
-		visit(waitingAt(&e, ready))
+		v.add(&e, ready)
 	}
-	for _, e := range q.delays.soonest(wanted()) {
-		visit(waitingAt(&e, delayed))
+	soonest := q.delays.after(location{}, wanted())
+	slices.SortStableFunc(soonest, func(a, b entry) int { return cmp.Compare(a.due, b.due) })
+	for _, e := range soonest {
+		v.add(&e, delayed)
 	}
 	n := wanted()
 	for l := range q.deadLetters.all {
@@ -99,25 +120,21 @@ func browse(q *queue, wanted func() int, visit func(bridge.Waiting)) {
 			break
 		}
 		n--
-		visit(waitingAt(&l.entry, dead))
+		v.add(&l.entry, dead)
 	}
+	q.unlock(nil)
+	return v.finish()
 }
 
-func waitingAt(e *entry, p place) (w bridge.Waiting) {
-	switch {
-	case p == dead:
-		w.Phase = journal.Parked
-	case p == delayed && e.retried():
-		w.Phase = journal.Retrying
-	case p == delayed:
-		w.Phase = journal.Delayed
+// search shows up to n entries with that ID. It is called under no lock.
+func (v *viewer) search(id string, n int) error {
+	show := func(e *entry, p place) {
+		if v.count < n {
+			v.add(e, p)
+		}
 	}
-	e.describe(&w.Message)
-	w.Body = unboxed(w.Body)
-	if e.ticket != nil {
-		w.Error = e.ticket.lastError
-	}
-	return w
+	v.q.eachWithID([]string{id}, show, func() bool { return v.count == n })
+	return v.finish()
 }
 
 // firstReady returns up to n of the entries that users see as ready, in delivery order.

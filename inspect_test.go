@@ -82,3 +82,34 @@ func TestPeekDoesNotReadBytesThatAHandlerOwns(t *testing.T) {
 		}
 	})
 }
+
+func TestOldestIsWhenTheLongestWaitingMessageBecameReady(t *testing.T) {
+	for _, q := range []warren.Queue{{Name: "q"}, {Name: "q", MaxPriority: 5}, {Name: "q", NewestFirst: true}} {
+		onBoth(t, func(r *rig) {
+			oldestIs := func(want time.Duration) {
+				r.Helper()
+				assert.Equal(r, want, r.Stats().Queues["q"].Oldest.Sub(r.start))
+			}
+			r.declare(q)
+			r.send("q", "delayed", warren.ID("delayed"), warren.Delay(time.Minute))
+			assert.Zero(r, r.Stats().Queues["q"].Oldest)
+			r.pass(1500 * time.Millisecond)
+			r.send("q", "leader", warren.ID("leader"), warren.Group("g"))
+			r.pass(time.Second)
+			r.send("q", "follower", warren.ID("follower"), warren.Group("g"))
+			r.pass(time.Hour)
+			r.send("q", "urgent", warren.Priority(5))
+			if r.stored() {
+				r.restart(time.Hour)
+			}
+			oldestIs(time.Second)
+			r.cancel("q", "leader")
+			oldestIs(2 * time.Second)
+			r.cancel("q", "follower")
+			oldestIs(time.Minute)
+			r.cancel("q", "delayed")
+			r.ok(r.get("q", "urgent").Requeue())
+			oldestIs(time.Hour + 2*time.Second)
+		})
+	}
+}

@@ -167,10 +167,33 @@ func TestWaitingMessageDoesNotHoldItsRoute(t *testing.T) {
 		publish := func(prefix string) int64 {
 			for _, key := range numbered(count) {
 				r.publish("amq.topic", prefix+key, "")
+				synctest.Wait() // or the subscribers' backlogs would count
 			}
 			return heapInUse()
 		}
 		before := publish("a.")
 		assert.Less(r, (publish("b.")-before)/count, int64(1000), "bytes for each message; its route takes 1,800")
+	})
+}
+
+func TestRareDeadLettersHoldNoSlabs(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		type job struct {
+			n int
+			_ [3]int
+		}
+		r.withDLQ(warren.Queue{Name: "q"})
+		r.ok(errOf(warren.Consume(r.ctx, r, "q", func(_ context.Context, m warren.Message[job]) error {
+			if m.Body.n%125 == 0 {
+				return warren.Reject(errBoom)
+			}
+			return nil
+		})))
+		before := heapInUse()
+		for n := range 125 * 1000 {
+			_ = warren.Publish(r.ctx, r, "", "q", job{n: n})
+		}
+		r.pass(time.Second)
+		assert.Less(r, (heapInUse()-before)/1000, int64(1500), "bytes for each dead letter")
 	})
 }

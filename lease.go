@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -23,6 +24,7 @@ type lease struct {
 	links    fifo.Links[lease] // in idIndex.leases
 	receiver *receiver         // nil for a worker or a get
 	out      bool
+	unmarked uint64 // its key in the store, if its worker has to mark it as delivered
 
 	// A worker uses one lease for message after message. Its ack is only noted, and
 	// made under the lock that it takes anyway for the next.
@@ -45,6 +47,9 @@ func (l *lease) Settle(o message.Outcome) error {
 func (s *leases) lend(l *lease) {
 	l.out = true
 	s.count++
+	if t := l.ticket; t != nil && t.staging == beingRead {
+		l.expires, t.staging = nowOrNever, 0
+	}
 	l.moveTo(inFlight)
 	l.describe(&l.message)
 	if l.env.ID != "" && l.worker == nil {
@@ -78,9 +83,24 @@ func (s *leases) get(ctx context.Context) (message.Lease, int, error) {
 			return nil, 0, err
 		}
 	}
+	for !q.halted() && !q.canDeliver() && q.ready.length > 0 && q.pager.err == nil {
+		atHand := q.pager.awaitHead()
+		q.unlock(nil)
+		select {
+		case <-atHand:
+		case <-ctx.Done():
+			return nil, 0, ctx.Err()
+		}
+		if err := q.lockLive(); err != nil {
+			return nil, 0, err
+		}
+	}
 	defer q.unlock(nil)
-	if q.halted() || !q.skipExpired() {
+	switch {
+	case q.halted() || q.ready.length == 0:
 		return nil, 0, errs.Queue(q.name, ErrEmpty)
+	case q.ready.next().isCold() || q.pager.err != nil && !q.canDeliver():
+		return nil, 0, cmp.Or(q.pager.err, errs.Queue(q.name, ErrEmpty))
 	}
 	var e entry
 	q.popNext(&e)
@@ -134,8 +154,14 @@ func (s *leases) ack(l *lease) {
 	q := s.q
 	s.takeBack(l)
 	q.counts.acked++
+	if l.ticket != nil {
+		q.crashes.returned(l, true)
+		if q.rules.DedupeFor.Set && l.env.ID != "" && q.gone == nil {
+			q.dedupe.acknowledged(l.env.ID)
+		}
+	}
 	q.passGroupOn(&l.entry)
-	q.forget(&l.content)
+	q.forget(&l.entry)
 	l.env, l.ticket = nil, nil
 }
 
@@ -147,8 +173,10 @@ func (s *leases) settle(l *lease, o message.Outcome) {
 	}
 	q.limits.countExactly()
 	s.takeBack(l)
+	marked := q.crashes.returned(l, o.Verb != message.Release || o.Started)
 	e := l.entry
 	l.entry = entry{}
+	e.unbox() // it may stay for long, and would keep its slab alive
 	if o.Error != "" {
 		e.ticketed().lastError = o.Error
 	}
@@ -162,9 +190,9 @@ func (s *leases) settle(l *lease, o message.Outcome) {
 		q.deadLetters.add(&e, reason, nil)
 	case how != "":
 		q.passGroupOn(&e)
-		q.discard(&e.content, how)
+		q.discard(&e, how)
 	default:
-		s.putBack(&e, o)
+		s.putBack(&e, o, marked)
 	}
 }
 
@@ -194,7 +222,7 @@ func (s *leases) fate(e *entry, o message.Outcome) (reason Reason, removed strin
 	return "", ""
 }
 
-func (s *leases) putBack(e *entry, o message.Outcome) {
+func (s *leases) putBack(e *entry, o message.Outcome, marked bool) {
 	q := s.q
 	if o.Verb != message.Release || o.Started {
 		e.ticketed().redelivered = true
@@ -210,10 +238,10 @@ func (s *leases) putBack(e *entry, o message.Outcome) {
 		q.delays.retry(e, o.Wait)
 	default:
 		q.delays.alignExpiry(&e.content)
-		if o.Verb != message.Release {
-			if q.rules.QuorumOrder {
-				q.rankRequeued(e, o.Verb)
-			}
+		if o.Verb != message.Release && q.rules.QuorumOrder {
+			q.rankRequeued(e, o.Verb)
+		}
+		if o.Verb != message.Release || marked {
 			q.store.update(e)
 		}
 		q.makeReady(e)

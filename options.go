@@ -19,6 +19,8 @@ type settings struct {
 	log         logs.Log
 	coder       codec.Coder
 	queueLength int
+	memoryBytes int64 // zero: the default
+	noCache     bool
 	hooks       []Hooks
 	extensions  []bridge.Extension
 	remoteNode  func() *bridge.Node // nil on a broker
@@ -63,10 +65,15 @@ func WithCodec(codec Codec) Option {
 	}}
 }
 
-// Limits apply to every queue. A zero field keeps its default.
+// Limits bound a bus. A zero field keeps its default.
 type Limits struct {
 	MessageBytes int // of a []byte, string or encoded body; default 16 MiB; beyond it, ErrTooLarge
 	QueueLength  int // default 10 million, delayed messages included; beyond it, ErrFull
+
+	// MemoryBytes is what all queues together may hold in memory, counting entries,
+	// headers, and bodies that are bytes or strings. Beyond it, ErrFull. The default
+	// is half of GOMEMLIMIT if that is set, and otherwise 4 GiB.
+	MemoryBytes int64
 }
 
 const defaultMessageBytes, defaultQueueLength = 16 << 20, 10_000_000
@@ -74,12 +81,14 @@ const defaultMessageBytes, defaultQueueLength = 16 << 20, 10_000_000
 // WithLimits changes the limits.
 func WithLimits(limits Limits) Option {
 	return Option{func(s *settings) error {
-		err := cmp.Or(errs.NotNegative("Limits.MessageBytes", limits.MessageBytes), errs.NotNegative("Limits.QueueLength", limits.QueueLength))
+		err := cmp.Or(errs.NotNegative("Limits.MessageBytes", limits.MessageBytes), errs.NotNegative("Limits.QueueLength", limits.QueueLength),
+			errs.NotNegative("Limits.MemoryBytes", limits.MemoryBytes))
 		if err != nil {
 			return errs.Errorf("%w", err)
 		}
 		s.coder.MaxBytes = cmp.Or(limits.MessageBytes, s.coder.MaxBytes)
 		s.queueLength = cmp.Or(limits.QueueLength, s.queueLength)
+		s.memoryBytes = cmp.Or(limits.MemoryBytes, s.memoryBytes)
 		return nil
 	}}
 }

@@ -32,9 +32,10 @@ const (
 type limits struct {
 	q *queue
 	usage
-	reserved int       // room kept for messages that Redrive is bringing back
-	refusing bool      // under RefuseLate: it went over its limit, and has not drained enough since
-	blocked  list.List // of *blockedPublish
+	countsBytes bool      // of ready entries too
+	reserved    int       // room kept for messages that Redrive is bringing back
+	refusing    bool      // under RefuseLate: it went over its limit, and has not drained enough since
+	blocked     list.List // of *blockedPublish
 
 	watchers *compact.Set[*queue] // whose dead letters wait for room here
 	watched  vacancy              // when they last looked
@@ -44,7 +45,7 @@ type limits struct {
 }
 
 // usage is what the limits need to know beside the length. The bytes are right
-// only under MaxBytes.
+// only under MaxBytes or on disk.
 type usage struct {
 	bytes, stagedBytes    int64
 	delayed, delayedBytes int64 // which cannot be evicted
@@ -55,14 +56,14 @@ func (u *usage) add(at location, count, size int) {
 	if at.place == staged {
 		u.stagedBytes += int64(size)
 	}
-	if at.place == delayed || at.place == staged && at.due != 0 {
+	if at.place == delayed || at.place == staged && at.due > 0 {
 		u.delayed, u.delayedBytes = u.delayed+int64(count), u.delayedBytes+int64(size)
 	}
 }
 
 // count follows an entry into a place, or with a sign of -1 out of it.
 func (l *limits) count(e *entry, p place, sign int) {
-	if p != ready && p != groupWaiting || l.q.rules.MaxBytes.Set {
+	if p != ready && p != groupWaiting || l.countsBytes {
 		l.addEntry(e, p, sign)
 	}
 }
@@ -70,13 +71,17 @@ func (l *limits) count(e *entry, p place, sign int) {
 // addEntry is apart so that count is inlined.
 func (u *usage) addEntry(e *entry, p place, sign int) { u.add(e.at(p), sign, sign*e.size()) }
 
-// recount follows a change of the rules or of the bodies.
+// recount follows a change of the rules or of the bodies. A stored queue, whose
+// backlog may be too long for that, counts all along.
 func (l *limits) recount() {
-	if l.q.rules.MaxBytes.Set {
-		l.usage = usage{}
-		l.q.eachWaiting(func(at location, c *content) { l.add(at, 1, c.size()) })
+	q := l.q
+	if l.countsBytes = q.store.isOn() || q.rules.MaxBytes.Set; l.countsBytes && !q.store.isOn() {
+		l.clear()
+		q.eachWaiting(func(at location, c *content) { l.add(at, 1, c.size()) })
 	}
 }
+
+func (l *limits) clear() { l.usage = usage{} }
 
 func exceeds(n int64, limit spec.Optional[int64]) bool { return limit.Set && n > limit.Value }
 
@@ -119,6 +124,7 @@ type arrival struct {
 	run                *message.Run
 	replace, keepFirst bool
 	scheduled          bool // it has a Delay or At, even one that has passed
+	withdrawable       bool // if its commit fails
 	unconfirmed        bool // a dead letter that is sent at most once
 }
 
@@ -127,7 +133,12 @@ var (
 	errMustWait  = errors.New("the queue is full") // admit's answer from a Block queue
 )
 
-// admit applies the queue's rules to a new entry. On error nothing has changed.
+// deadLettered is the refusal of an entry that has become one of the queue's dead letters.
+type deadLettered struct{ error }
+
+func (e deadLettered) Unwrap() error { return e.error }
+
+// admit applies the queue's rules to a new entry. On any error but deadLettered, nothing has changed.
 func (l *limits) admit(a arrival) error {
 	q := l.q
 	if q.gone != nil {
@@ -138,7 +149,7 @@ func (l *limits) admit(a arrival) error {
 	if a.replace || a.keepFirst {
 		q.ids.build(q)
 	}
-	if a.keepFirst && q.ids.holds(a.env.ID, !a.scheduled) {
+	if a.keepFirst && (q.ids.holds(a.env.ID, !a.scheduled) || q.dedupe.holds(a.env.ID)) {
 		return errs.Queue(q.name, fmt.Errorf("%w %q", ErrDuplicate, a.env.ID))
 	}
 	if a.replace {
@@ -182,9 +193,16 @@ func (l *limits) checkRoom(a *arrival, count int, freed *usage) error {
 	case spec.RefuseAndDeadLetter:
 		q.counts.enqueued++
 		q.store.passOver()
+		q.memory.hold(&a.entry)
 		q.deadLetters.add(&a.entry, MaxLen, a.trail())
+		return deadLettered{l.overLimit(count)}
 	case spec.Refuse:
 	}
+	return l.overLimit(count)
+}
+
+func (l *limits) overLimit(count int) error {
+	q := l.q
 	if exceeds(int64(q.waiting()+count), q.rules.MaxLength) {
 		return l.full("MaxLength is %d", q.rules.MaxLength.Value)
 	}
@@ -203,7 +221,9 @@ func (l *limits) tooSmallFor(c *content) error {
 func (l *limits) enter(a *arrival) {
 	q := l.q
 	a.expires = clock.Sooner(a.expires, asTTL(q.rules.MessageTTL))
-	if a.due != 0 {
+	if a.due == 0 {
+		a.due = -q.clock.Second()
+	} else {
 		q.delays.followWallClock()
 		if a.expires > 0 { // it may have waited for room until after it was due
 			a.expires = clock.Later(a.expires, max(0, q.clock.Now()+q.delays.skew-wheel.RoundUp(a.due)))
@@ -217,8 +237,9 @@ func (l *limits) enter(a *arrival) {
 	}
 	cause := a.trail()
 	q.counts.enqueued++
+	q.memory.hold(&a.entry)
 	q.ids.track(q, &a.entry)
-	if !q.store.stage(&a.entry, a.contentKey) {
+	if !q.store.stage(a) {
 		q.place(&a.entry)
 	}
 	l.makeRoom(cause)
@@ -419,7 +440,10 @@ func (l *limits) admitBlocked() {
 		if a.due != 0 && a.rank&byWallClock == 0 {
 			a.due = clock.Later(a.due, l.q.clock.Skew()-p.skew) // a Delay keeps to elapsed time
 		}
-		err := l.admit(a)
+		err := l.q.store.err()
+		if err == nil {
+			err = l.admit(a)
+		}
 		if err == errMustWait {
 			return
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/btree"
 
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/spec"
 )
 
@@ -30,6 +31,7 @@ type backlog struct {
 	probe    *segment  // for searches
 	spare    []entry   // room that a segment gave back
 	expiry   backlogExpiry
+	pager    *pager // nil unless segments may be packed; those at a level's ends are unpacked when looked up
 }
 
 // level saves searches for the segments at its two ends, which are nil until they
@@ -77,11 +79,12 @@ func (b *backlog) push(e *entry) {
 	if e.expires != 0 {
 		b.noteOvertaking(e)
 	}
-	s := b.segmentFor(level, e.rank)
+	s := b.unpacked(b.segmentFor(level, e.rank))
 	switch {
 	case s == nil:
 		s = b.addSegment(level, 0, b.takeSpare())
 	case len(s.entries) >= segmentLength && s.entries[len(s.entries)-1].rank < e.rank:
+		b.seal(s)
 		s = b.addSegment(level, e.rank, wholeRoom(b.takeSpare()))
 	case len(s.live()) >= segmentLength:
 		s = b.split(s, e.rank)
@@ -97,6 +100,7 @@ func (b *backlog) split(s *segment, at rank) *segment {
 	upper := b.addSegment(s.level, s.entries[half].rank, withRoom(s.entries[half:]))
 	s.entries = slices.Delete(s.entries, half, len(s.entries))
 	b.watch(upper, s.expiry.soonest)
+	b.seal(upper)
 	if at >= upper.from {
 		return upper
 	}
@@ -162,7 +166,7 @@ func (b *backlog) dropSegment(s *segment) {
 		l.last = nil
 	}
 	b.keepSpare(s.entries)
-	s.entries, s.popped = nil, 0
+	s.entries, s.popped, s.rows = nil, 0, nil
 }
 
 // grown follows the addition of n entries to a level.
@@ -179,7 +183,7 @@ func (b *backlog) grown(at uint8, n int) {
 func (b *backlog) shrunk(s *segment, n int) {
 	b.length -= n
 	b.levels[s.level].length -= n
-	if s.popped == len(s.entries) {
+	if s.len() == 0 {
 		b.emptied(s)
 	}
 }
@@ -193,7 +197,7 @@ func (b *backlog) emptied(s *segment) {
 		return
 	}
 	// A queue that keeps up is empty most of the time, so a level's last segment stays.
-	s.entries, s.popped, s.from = s.entries[:0], 0, 0
+	s.entries, s.popped, s.rows, s.from = s.entries[:0], 0, nil, 0
 	b.occupied[s.level/64] &^= 1 << (s.level % 64)
 }
 
@@ -214,7 +218,7 @@ func (b *backlog) segmentFor(level uint8, at rank) *segment {
 func (b *backlog) lastSegment(at uint8) *segment {
 	l := &b.levels[at]
 	if l.last == nil {
-		l.last = b.floor(at, math.MaxUint64)
+		l.last = b.unpacked(b.floor(at, math.MaxUint64))
 	}
 	return l.last
 }
@@ -225,7 +229,7 @@ func (b *backlog) firstSegment(at uint8) *segment {
 	if l.first == nil {
 		b.probe.level, b.probe.from = at, 0
 		b.segments.AscendGreaterOrEqual(b.probe, func(s *segment) bool {
-			l.first = s
+			l.first = b.unpacked(s)
 			return false
 		})
 	}
@@ -291,7 +295,12 @@ func (b *backlog) pop(e *entry) {
 // remove moves the entry with that rank, which must be there, into e.
 func (b *backlog) remove(at rank, e *entry) {
 	s := b.segmentFor(b.level(at), at)
-	s.remove(at, e)
+	if s.rows == nil {
+		s.remove(at, e)
+	} else {
+		i, _ := s.search(at)
+		*e = b.takeRow(s, i)
+	}
 	b.expiry.overtaken.happened = false
 	b.shrunk(s, 1)
 }
@@ -302,32 +311,108 @@ func (b *backlog) leastUrgent() rank {
 	return b.firstSegment(uint8(lowest)).live()[0].rank
 }
 
-// all yields the entries in delivery order, in place.
-func (b *backlog) all(yield func(*entry) bool) {
+// find returns the entry with that rank, as look does, or nil.
+func (b *backlog) find(at rank) *entry {
+	if b.length == 0 || b.levels[b.level(at)].length == 0 {
+		return nil
+	}
+	if s := b.segmentFor(b.level(at), at); s != nil {
+		if i, found := s.search(at); found {
+			return b.look(s, i)
+		}
+	}
+	return nil
+}
+
+// allSegments yields the highest level's first, and within a level the oldest.
+func (b *backlog) allSegments(yield func(*segment) bool) {
+	if b.length > 0 {
+		b.segments.Ascend(yield)
+	}
+}
+
+// after yields, in the order of allSegments, the entries after a rank, or all for zero.
+func (b *backlog) after(at rank, yield func(*entry) bool) {
 	if b.length == 0 {
 		return
 	}
-	more := true
-	if !b.newestFirst {
-		b.segments.Ascend(func(s *segment) bool {
-			for i := s.popped; more && i < len(s.entries); i++ {
-				more = yield(&s.entries[i])
+	from, level := &segment{level: math.MaxUint8}, b.level(at)
+	if at != 0 {
+		from = cmp.Or(b.floor(level, at), &segment{level: level})
+	}
+	b.segments.AscendGreaterOrEqual(from, func(s *segment) bool {
+		i := 0
+		if s == from {
+			i, _ = s.search(at + 1)
+		}
+		for ; i < s.len(); i++ {
+			if !yield(b.look(s, i)) {
+				return false
 			}
-			return more
-		})
+		}
+		return true
+	})
+}
+
+// all yields the entries in delivery order.
+func (b *backlog) all(yield func(*entry) bool) {
+	if !b.newestFirst || b.length == 0 {
+		b.after(0, yield)
 		return
 	}
+	more := true
 	for level := len(b.levels) - 1; more && level >= 0; level-- {
 		b.segments.DescendLessOrEqual(&segment{level: uint8(level), from: math.MaxUint64}, func(s *segment) bool {
 			if int(s.level) != level {
 				return false
 			}
-			for i := len(s.entries) - 1; more && i >= s.popped; i-- {
-				more = yield(&s.entries[i])
+			for i := s.len() - 1; more && i >= 0; i-- {
+				more = yield(b.look(s, i))
 			}
 			return more
 		})
 	}
+}
+
+// nextFew yields in place the next entry, and then the leading segment of each level.
+func (b *backlog) nextFew(yield func(*entry) bool) {
+	if b.length == 0 || !yield(b.next()) {
+		return
+	}
+	for at, l := range slices.Backward(b.levels) {
+		if l.length == 0 {
+			continue
+		}
+		live := b.firstSegment(uint8(at)).live()
+		if b.newestFirst {
+			live = b.lastSegment(uint8(at)).live()
+		}
+		for i := range live {
+			if b.newestFirst {
+				i = len(live) - 1 - i
+			}
+			if !yield(&live[i]) {
+				return
+			}
+		}
+	}
+}
+
+// oldestSecond is when the entry that has waited longest became ready, or zero.
+func (b *backlog) oldestSecond() (oldest int64) {
+	for at, l := range b.levels {
+		if l.length == 0 {
+			continue
+		}
+		first := b.firstSegment(uint8(at)).live()
+		if !b.newestFirst { // where retries stand before it
+			first = first[:1]
+		}
+		for i := range first {
+			oldest = clock.Sooner(oldest, first[i].readySince())
+		}
+	}
+	return oldest
 }
 
 // oldest yields each level's entries by age, until yield has had enough of that level.
@@ -350,7 +435,7 @@ func (b *backlog) oldest(yield func(e *entry, nth int) bool) {
 
 func (b *backlog) clear() {
 	expiry := backlogExpiry{atHeadOnly: b.expiry.atHeadOnly, overtaken: overtakenHead{possible: b.expiry.overtaken.possible}}
-	*b = backlog{maxPriority: b.maxPriority, quorum: b.quorum, newestFirst: b.newestFirst, expiry: expiry}
+	*b = backlog{maxPriority: b.maxPriority, quorum: b.quorum, newestFirst: b.newestFirst, expiry: expiry, pager: b.pager}
 }
 
 func compareSegments(a, b *segment) int {

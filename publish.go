@@ -107,9 +107,11 @@ func publish[T any](ctx context.Context, c *busCore, r *route, to *Route, body T
 	}
 	isBytes := false
 	if needsInspection[T]() {
-		if body, isBytes, err = inspect(c, body); err != nil {
+		var size int
+		if body, size, isBytes, err = inspect(c, body); err != nil {
 			return err
 		}
+		direct = direct && size <= inboxBodyWeight
 	}
 	if direct && ctx.Err() == nil {
 		var e entry
@@ -148,12 +150,12 @@ func needsInspection[T any]() bool {
 }
 
 // inspect checks a body's size, and copies it if it is bytes.
-func inspect[T any](c *busCore, body T) (_ T, isBytes bool, err error) {
+func inspect[T any](c *busCore, body T) (_ T, size int, isBytes bool, err error) {
 	switch v := any(body).(type) {
 	case nil:
 		err = errs.BadArgument("body", "it is a nil %v", reflect.TypeFor[T]())
 	case string:
-		err = c.coder.CheckSize(len(v))
+		size, err = len(v), c.coder.CheckSize(len(v))
 	case []byte:
 		if err = c.coder.CheckSize(len(v)); err != nil {
 			break
@@ -163,9 +165,9 @@ func inspect[T any](c *busCore, body T) (_ T, isBytes bool, err error) {
 		} else {
 			body, _ = any(bytes.Clone(v)).(T)
 		}
-		isBytes = true
+		size, isBytes = len(v), true
 	}
-	return body, isBytes, err
+	return body, size, isBytes, err
 }
 
 // sender is the last step of a publish.

@@ -2,13 +2,14 @@ package warren
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/internal/fifo"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/logs"
 	"github.com/warren/warren/internal/spec"
@@ -26,8 +27,9 @@ type Queue struct {
 	MaxLength   int           // waiting messages, delayed ones too; a retry is never refused
 	MaxBytes    int64         // counts only bodies held as bytes
 	Overflow    Overflow
-	AutoDelete  bool // delete when the last consumer leaves
-	Transient   bool // never stored
+	DedupeFor   time.Duration // KeepFirst also refuses an ID for this long after its message was acknowledged
+	AutoDelete  bool          // delete when the last consumer leaves
+	Transient   bool          // never stored
 
 	// LikeRabbitMQ trades warren's safer rules for RabbitMQ's own: a message
 	// expires only at the head, a full queue drops its head, and what an expired
@@ -40,14 +42,14 @@ func (q Queue) view() spec.QueueView {
 	return spec.QueueView{
 		Name: q.Name, MessageTTL: q.MessageTTL, Expires: q.Expires, DeadLetter: spec.Route(q.DeadLetter),
 		MaxPriority: q.MaxPriority, NewestFirst: q.NewestFirst, MaxLength: q.MaxLength, MaxBytes: q.MaxBytes,
-		Overflow: spec.Overflow(q.Overflow), AutoDelete: q.AutoDelete, Transient: q.Transient, LikeRabbitMQ: q.LikeRabbitMQ,
+		Overflow: spec.Overflow(q.Overflow), DedupeFor: q.DedupeFor, AutoDelete: q.AutoDelete, Transient: q.Transient, LikeRabbitMQ: q.LikeRabbitMQ,
 	}
 }
 
 func queueOf(v spec.QueueView) Queue {
 	return Queue{
 		v.Name, v.MessageTTL, v.Expires, Route(v.DeadLetter), v.MaxPriority, v.NewestFirst, v.MaxLength, v.MaxBytes,
-		Overflow(v.Overflow), v.AutoDelete, v.Transient, v.LikeRabbitMQ,
+		Overflow(v.Overflow), v.DedupeFor, v.AutoDelete, v.Transient, v.LikeRabbitMQ,
 	}
 }
 
@@ -96,6 +98,10 @@ type queue struct {
 	alarm       alarm       // alarm.go
 	deadLetters deadLetters // deadletter.go
 	store       queueStore  // store.go
+	pager       pager       // page.go
+	crashes     crashes     // crash.go
+	dedupe      dedupe      // dedupe.go
+	memory      queueMemory // memory.go
 
 	def          spec.Queue    // changes under the topology's lock too
 	subscription *spec.Binding // of a subscriber's queue
@@ -110,6 +116,7 @@ func newQueue(b *Broker, def spec.Queue) *queue {
 	q := &queue{broker: b, clock: &b.bus.clock, name: def.Name, firstRank: middleRank, lastRank: middleRank}
 	q.inbox.q, q.leases.q, q.consumers.q, q.limits.q, q.delays.q = q, q, q, q, q
 	q.expiry.q, q.alarm.q, q.deadLetters.q, q.store.q = q, q, q, q
+	q.pager.q, q.crashes.q, q.dedupe.q, q.memory.q = q, q, q, q
 	q.durable = !def.Transient && def.Owner == 0
 	if q.durable {
 		q.store.journal = b.journal
@@ -119,6 +126,9 @@ func newQueue(b *Broker, def spec.Queue) *queue {
 	q.configure(def)
 	q.ready, q.groups.waiting = newBacklog(q.rules), newBacklog(q.rules)
 	q.groups.waiting.expiry = backlogExpiry{} // it has no head
+	if q.store.isOn() {
+		q.ready.pager, q.ids.built, q.ids.byHashes = &q.pager, true, true
+	}
 	return q
 }
 
@@ -126,6 +136,9 @@ func (q *queue) configure(def spec.Queue) {
 	q.def, q.rules = def, def.Behavior()
 	q.limits.recount()
 	q.expiry.renew()
+	if q.rules.DedupeFor.Set {
+		q.ids.build(q) // which keeps acks of messages with an ID off the short cut
+	}
 }
 
 // lock takes the queue's lock, and takes in what publishers left in the inbox.
@@ -150,10 +163,13 @@ func (q *queue) lockLive() error {
 func (q *queue) unlock(outer *afterUnlock) {
 	q.consumers.dispatch()
 	q.limits.review()
+	q.expiry.review()
+	q.deadLetters.review()
 	q.alarm.review()
 	q.inbox.review()
-	q.deadLetters.review()
+	q.pager.review()
 	q.limits.alertWatchers()
+	q.memory.review()
 	q.store.flush()
 	q.fast = q.inbox.open && q.limits.watchers == nil
 	after := q.after
@@ -173,6 +189,9 @@ func (q *queue) unlock(outer *afterUnlock) {
 func (q *queue) halted() bool {
 	return q.gone != nil || q.paused || q.draining && q.store.holdsAll() && q.limits.blocked.Len() == 0
 }
+
+// canDeliver reports whether the next ready entry is alive and in memory.
+func (q *queue) canDeliver() bool { return q.skipExpired() && !q.ready.next().isCold() }
 
 func (q *queue) isClosed() bool { return q.gone != nil && errors.Is(q.gone, ErrClosed) }
 
@@ -197,7 +216,7 @@ func (q *queue) rerank(e *entry) {
 
 // place puts a new entry where it first waits, once it is stored if it has to be.
 func (q *queue) place(e *entry) {
-	if e.due != 0 {
+	if e.due > 0 {
 		q.delays.add(e)
 		return
 	}
@@ -210,6 +229,7 @@ func (q *queue) place(e *entry) {
 // arrive puts e at the back of the queue.
 func (q *queue) arrive(e *entry) {
 	q.rerank(e)
+	q.pager.consider(&e.content)
 	if e.expires == nowOrNever {
 		q.deliverNowOrExpire(e)
 	} else {
@@ -291,24 +311,26 @@ func (q *queue) removed(e *entry, from place) {
 }
 
 // forget lets go of an entry that has left the queue.
-func (q *queue) forget(c *content) {
-	if c.ticket != nil {
-		q.ids.remove(c)
-		q.delays.dropWallExpiry(c.ticket)
+func (q *queue) forget(e *entry) {
+	if e.ticket != nil {
+		q.ids.remove(&e.content)
+		q.delays.dropWallExpiry(e.ticket)
 	}
-	q.store.remove(c)
-	c.releaseBody()
+	q.store.remove(&e.content)
+	q.memory.release(e)
+	e.releaseBody()
 }
 
 // discard forgets an entry that was removed on purpose. A caller that waits for a
 // reply to it is told how.
-func (q *queue) discard(c *content, how string) {
+func (q *queue) discard(e *entry, how string) {
 	q.counts.removed++
-	c.failCall(q.name, how)
-	q.forget(c)
+	e.failCall(q.name, how)
+	q.forget(e)
 }
 
-// each visits every waiting entry and dead letter, in no particular order.
+// each visits in place, and in no particular order, every waiting entry and dead
+// letter that is not packed.
 func (q *queue) each(visit func(location, *content)) {
 	q.eachWaiting(visit)
 	for l := range q.deadLetters.all {
@@ -317,8 +339,10 @@ func (q *queue) each(visit func(location, *content)) {
 }
 
 func (q *queue) eachWaiting(visit func(location, *content)) {
-	for e := range q.ready.all {
-		visit(e.at(ready), &e.content)
+	for s := range q.ready.allSegments {
+		for i, live := 0, s.live(); i < len(live); i++ {
+			visit(live[i].at(ready), &live[i].content)
+		}
 	}
 	for e := range q.groups.waiting.all {
 		visit(e.at(groupWaiting), &e.content)
@@ -329,29 +353,30 @@ func (q *queue) eachWaiting(visit func(location, *content)) {
 	q.delays.each(visit)
 }
 
-// purge discards every waiting entry and returns how many there were. Dead
-// letters that have not been tried yet are on their way out, and stay.
-func (q *queue) purge(how string) int {
-	q.store.expect(q.waiting())
+// purge discards every waiting entry and returns how many there were, and what the
+// caller has to take out of the store. Dead letters that have not been tried yet
+// are on their way out, and stay.
+func (q *queue) purge(how string) (purged int, stored removal) {
 	before := q.counts.removed
+	stored.rows = q.pager.dropAll()
 	discard := func(at location, c *content) {
+		e := entry{at.rank, at.due, *c}
 		q.groups.purge(c, at.place)
-		q.discard(c, how)
-		if c.ticket != nil {
-			c.ticket.place = away
-		}
+		q.store.handOver(c, &stored)
+		q.discard(&e, how)
+		e.moveTo(away)
 	}
 	q.eachWaiting(discard)
 	for l := range q.deadLetters.allParked {
-		discard(location{place: dead}, &l.content)
+		discard(l.at(dead), &l.content)
 	}
 	q.deadLetters.clearParked()
 	q.ready.clear()
 	q.groups.waiting.clear()
 	q.delays.clear()
-	q.store.staged = fifo.List[entry]{}
-	q.limits.usage = usage{}
-	return int(q.counts.removed - before)
+	q.store.clearStaged()
+	q.limits.clear()
+	return int(q.counts.removed - before), stored
 }
 
 // shut makes the queue refuse further calls with why, and ends its consumers.
@@ -361,6 +386,7 @@ func (q *queue) shut(why error) {
 	q.limits.refuseBlocked(why)
 	if q.isClosed() {
 		q.consumers.recall()
+		q.crashes.closing()
 	}
 	q.consumers.endAll(why)
 	q.alarm.stop()
@@ -368,9 +394,17 @@ func (q *queue) shut(why error) {
 
 // warn logs a line about the queue, after the unlock.
 func (q *queue) warn(text string, attributes ...any) {
-	attributes = logs.Source{Queue: q.name, Subscription: q.subscription}.With(attributes...)
-	q.after.log(q.broker, text, attributes)
+	attributes = q.source().With(attributes...)
+	q.after.log(q.broker, func() { q.broker.bus.Logger().Warn(text, attributes...) })
 }
+
+// logRepeated is warn for what can happen many times.
+func (q *queue) logRepeated(level slog.Level, text string, attributes ...any) {
+	from := q.source()
+	q.after.log(q.broker, func() { q.broker.bus.log.Repeated(context.Background(), level, text, from, attributes...) })
+}
+
+func (q *queue) source() logs.Source { return logs.Source{Queue: q.name, Subscription: q.subscription} }
 
 // warnOfLoss is for a queue that is about to go without anybody having asked.
 func (q *queue) warnOfLoss(text string) {
@@ -405,9 +439,9 @@ func (a *afterUnlock) do(b *Broker, job func(*afterUnlock)) {
 	w.jobs = append(w.jobs, job)
 }
 
-func (a *afterUnlock) log(b *Broker, text string, attributes []any) {
+func (a *afterUnlock) log(b *Broker, write func()) {
 	w := a.pending(b)
-	w.logs = append(w.logs, func() { b.bus.Logger().Warn(text, attributes...) })
+	w.logs = append(w.logs, write)
 }
 
 func (a *afterUnlock) add(more afterUnlock) {

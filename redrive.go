@@ -5,10 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/packed"
 )
 
 // Redrive sends the dead letters in queue, all or those with the given IDs,
@@ -16,74 +17,121 @@ import (
 // What cannot go back, because its queue is gone or full, stays, as do the later
 // letters for that queue: Redrive then returns how many did go, and an error.
 func (b *Broker) Redrive(ctx context.Context, queue string, ids ...string) (int, error) {
-	q, err := b.lockQueue(ctx, queue)
+	q, err := b.findQueue(ctx, queue)
+	if err == nil {
+		err = q.store.sync(ctx) // a scan does not see staged entries
+	}
 	if err != nil {
 		return 0, err
 	}
-	letters := findDeadLetters(q, ids)
-	q.unlock(nil)
+	r := redrive{from: q, retried: make(map[rank]*ticket)}
+	if len(ids) == 0 {
+		q.scanAll(r.list, func() bool { return ctx.Err() != nil })
+	} else {
+		q.eachWithID(ids, r.list, func() bool { return ctx.Err() != nil })
+	}
+	for err = ctx.Err(); err == nil && r.listed.Len() > 0; {
+		if err = cmp.Or(b.journal.Throttle(ctx), b.bus.usable(ctx), q.store.err()); err == nil {
+			err = r.moveSome()
+		}
+	}
+	if err == nil && r.refusal != nil {
+		err = fmt.Errorf("%w; %d of the dead letters stay in %q", r.refusal, r.stayed, queue)
+	}
+	return r.moved, cmp.Or(r.commit.Wait(ctx), err)
+}
 
+// redrive is one call of Redrive. It lists the letters, and then moves them oldest
+// first and a few at a time, so that a long backlog holds up nobody.
+type redrive struct {
+	from    *queue
+	listed  packed.Table     // age, rank, due time, place
+	retried map[rank]*ticket // by age; these change places as time passes
+
+	filled        compact.Set[*queue] // a later letter would overtake the one that stayed
+	moved, stayed int
+	refusal       error // the first
+	commit        *journal.Commit
+}
+
+func (r *redrive) list(e *entry, p place) {
+	if !e.isCold() && len(e.env.Read().Deaths) == 0 {
+		return
+	}
+	age := e.rank
+	if e.retried() {
+		if age = e.ticket.firstRank; r.retried[age] != nil {
+			return
+		}
+		r.retried[age] = e.ticket
+	}
+	row := packed.Row{uint64(age), uint64(e.rank), uint64(max(e.due, 0)), uint64(p)}
+	if _, found := r.listed.Get(row.Key()); !found {
+		r.listed.Insert(row)
+	}
+}
+
+func (r *redrive) moveSome() error {
+	q, b := r.from, r.from.broker
+	var letters []returning
+	v := viewer{q: q, visit: func(s *sighting) {
+		if len(s.Envelope.Read().Deaths) > 0 {
+			l := returning{at: s.at}
+			l.rank, l.body, l.env = s.at.rank, s.Body, s.Envelope
+			letters = append(letters, l)
+		}
+	}}
+	if err := q.lockLive(); err != nil {
+		return err
+	}
+	for n, bytes := 0, 0; n < scanLength && bytes < queueCacheBytes && r.listed.Len() > 0; n++ {
+		row, _ := r.listed.Delete(r.listed.First())
+		at := location{rank(row[1]), int64(row[2]), place(row[3])}
+		if t := r.retried[rank(row[0])]; t != nil {
+			at = t.location
+		}
+		if e, p := q.look(at); e != nil {
+			v.add(e, p)
+			bytes += e.size()
+		}
+	}
+	q.unlock(nil)
+	if err := v.finish(); err != nil {
+		return errs.Queue(q.name, err)
+	}
 	for i := range letters {
 		letters[i].prepare(b)
 	}
 	var after afterUnlock
-	var moved, stayed int
-	b.journal.Atomically(func() { moved, stayed, err = redrive(q, letters, &after) })
+	b.journal.Atomically(func() {
+		for i := range letters {
+			r.move(&letters[i], &after)
+		}
+	})
 	after.run()
-	if err != nil {
-		err = fmt.Errorf("%w; %d of the dead letters stay in %q", err, stayed, queue)
-	}
-	return moved, cmp.Or(after.commit.Wait(ctx), err)
+	r.commit = cmp.Or(after.commit, r.commit)
+	return nil
 }
 
-func redrive(from *queue, letters []returning, after *afterUnlock) (moved, stayed int, first error) {
-	var filled compact.Set[*queue] // a later letter would overtake the one that stayed
-	for i := range letters {
-		l := &letters[i]
-		if filled.Has(l.target) {
-			stayed++
-			continue
+func (r *redrive) move(l *returning, after *afterUnlock) {
+	if r.filled.Has(l.target) {
+		r.stayed++
+	} else if err := l.reserve(after); err != nil {
+		r.stayed, r.refusal = r.stayed+1, cmp.Or(r.refusal, err)
+		if errors.Is(err, ErrFull) && !errors.Is(err, errNeverFits) {
+			r.filled.Add(l.target)
 		}
-		if err := l.reserve(after); err != nil {
-			stayed, first = stayed+1, cmp.Or(first, err)
-			if errors.Is(err, ErrFull) && !errors.Is(err, errNeverFits) {
-				filled.Add(l.target)
-			}
-		} else if l.move(from, after) {
-			moved++
-		}
+	} else if l.move(r.from, after) {
+		r.moved++
 	}
-	return moved, stayed, first
 }
 
 // returning is a dead letter on its way back.
 type returning struct {
 	publication
-	original *ticket
-	target   *queue
-	err      error
-}
-
-// findDeadLetters returns those that wait in q, oldest first.
-func findDeadLetters(q *queue, ids []string) (found []returning) {
-	wanted := make(map[string]bool, len(ids))
-	for _, id := range ids {
-		wanted[id] = true
-	}
-	q.each(func(at location, c *content) {
-		if len(c.env.Read().Deaths) == 0 || len(ids) > 0 && !wanted[c.env.ID] {
-			return
-		}
-		c.ticketed().location = at
-		r := returning{original: c.ticket}
-		r.rank, r.body, r.env = cmp.Or(c.ticket.firstRank, at.rank), unboxed(c.body), c.env
-		if at.place == staged {
-			r.rank += q.lastRank &^ (rankStep - 1) // its commit will make it the youngest
-		}
-		found = append(found, r)
-	})
-	slices.SortFunc(found, func(a, b returning) int { return cmp.Compare(a.rank, b.rank) })
-	return found
+	at     location
+	target *queue
+	err    error
 }
 
 // prepare may run the user's codec, so it is called under no lock.
@@ -123,10 +171,11 @@ func (r *returning) reserve(after *afterUnlock) error {
 // move uses the room that was reserved. It is false if somebody else took the letter.
 func (r *returning) move(from *queue, after *afterUnlock) bool {
 	from.lock()
-	moved := from.gone == nil && r.original.place.isInQueue()
+	found, p := from.look(r.at)
+	moved := from.gone == nil && found != nil
 	if moved {
-		e := from.remove(r.original.location)
-		from.discard(&e.content, "redriven")
+		e := from.remove(found.at(p))
+		from.discard(&e, "redriven")
 	}
 	from.unlock(after)
 
@@ -136,9 +185,6 @@ func (r *returning) move(from *queue, after *afterUnlock) bool {
 	to.limits.reserved--
 	if moved {
 		to.limits.enter(&a)
-		if to.expiry.expired {
-			to.expiry.deadLetterAll()
-		}
 	}
 	return moved
 }

@@ -146,3 +146,18 @@ func TestRedriveKeepsToTheQueueLengthLimit(t *testing.T) {
 		r.holds("dlq", "dead")
 	}, warren.WithLimits(warren.Limits{QueueLength: 2}))
 }
+
+func TestRedriveKeepsTheAgeOfARetriedLetterAcrossARestart(t *testing.T) {
+	onDisk(t, func(r *rig) {
+		r.withDLQ(warren.Queue{Name: "q"})
+		r.send("q", "older", warren.TTL(0))
+		r.send("q", "younger", warren.TTL(0))
+		synctest.Wait()
+		r.fails(errOf(warren.Get[int](r.ctx, r, "dlq")), warren.ErrType)
+		r.pass(time.Minute)
+		r.holds("dlq", "younger", "older")
+		r.restart(0)
+		r.ok(errOf(r.Redrive(r.ctx, "dlq")))
+		r.holds("q", "older", "younger")
+	})
+}

@@ -179,7 +179,7 @@ func (r requestCopy) withdraw(expired bool) {
 	if expired {
 		q.deadLetters.add(&e, Expired, nil)
 	} else {
-		q.discard(&e.content, "abandoned")
+		q.discard(&e, "abandoned")
 	}
 }
 

@@ -2,16 +2,15 @@ package warren
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"slices"
 
-	"github.com/google/btree"
-
-	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/packed"
 	"github.com/warren/warren/internal/spec"
 )
 
@@ -19,14 +18,10 @@ import (
 func openStored(store journal.Store, opts []Option) (*Broker, error) {
 	b := newBroker(opts)
 	b.journal = journal.New(store, journalOwner{b})
-	r := restorer{broker: b, queues: make(map[uint64]*queue)}
-	r.moved = btree.NewG(16, func(a, b *restoredEntry) bool { return a.ticket.record.order < b.ticket.record.order })
+	r := restorer{broker: b, queues: make(map[uint64]*queue), unpackable: make(map[uint64]*restoredEntry), groups: make(map[string]*message.Envelope)}
 	err := b.bus.handlers.Err()
 	if err == nil {
-		err = cmp.Or(store.Load(r.define, r.list), r.err)
-	}
-	if err == nil {
-		err = r.read(store)
+		err = cmp.Or(store.Load(r.define, r.add), r.err)
 	}
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
@@ -38,25 +33,30 @@ func openStored(store journal.Store, opts []Option) (*Broker, error) {
 
 // restorer fills a broker that nobody else can reach yet, so it takes no lock.
 // It writes nothing before finish, since the store may yet turn out damaged.
+// It reads no body: every entry starts cold.
 type restorer struct {
-	broker  *Broker
-	queues  map[uint64]*queue
-	moved   *btree.BTreeG[*restoredEntry] // their place is after their key, so they wait until the keys get there
-	grouped []restoredEntry               // they join last, since a retry leads its group wherever it stands
-	listed  []journal.Record
-	orphans []journal.Change
-	last    uint64
-	err     error
+	broker *Broker
+	queues map[uint64]*queue
+	groups map[string]*message.Envelope
 
-	bodies  compact.Slab[cell[[]byte]]
-	tickets compact.Slab[ticket]
+	// An entry whose place is after its key waits here until the keys get there. Its
+	// row starts with that place, and has its queue's key for a sequence number.
+	moved      packed.Table
+	unpackable map[uint64]*restoredEntry // by key, where the row cannot say all
+
+	grouped  []restoredEntry // they join last, since a retry leads its group wherever it stands
+	orphans  []uint64
+	suspects bool
+	last     uint64
+	err      error
 }
 
 type restoredEntry struct {
 	entry
-	queue  *queue
-	served []string
-	phase  journal.Phase
+	queue    *queue
+	served   []string
+	phase    journal.Phase
+	inFlight bool
 }
 
 func (r *restorer) define(d journal.Definition) {
@@ -91,85 +91,96 @@ func (r *restorer) define(d journal.Definition) {
 	}
 }
 
-func (r *restorer) list(m *journal.Summary) {
-	r.listed = append(r.listed, journal.Record{Key: m.Key, Queue: m.Queue, Content: m.Content, Priority: m.Priority, State: m.State})
-}
-
-// read fetches the contents of the messages that Load has listed, and adds them.
-func (r *restorer) read(store journal.Store) error {
-	for records := range slices.Chunk(r.listed, 1024) {
-		keys := make([]uint64, len(records))
-		for i := range records {
-			keys[i] = records[i].Key
-		}
-		err := store.Read(keys, func(key uint64, body []byte, envelope *message.Envelope) {
-			i, _ := slices.BinarySearch(keys, key)
-			records[i].Body, records[i].Envelope = body, envelope
-		})
-		if err != nil {
-			return err
-		}
-		for i := range records {
-			r.add(&records[i])
-		}
-	}
-	return nil
-}
-
-func (r *restorer) add(record *journal.Record) {
-	r.last = max(r.last, record.Key, record.Content, record.Order)
-	q := r.queues[record.Queue]
-	if q == nil {
-		r.last = max(r.last, record.Queue)
-		r.orphans = append(r.orphans, journal.Change{Op: journal.RemoveMessage, Record: journal.Record{Key: record.Key, Content: record.Content}})
+func (r *restorer) add(m *journal.Summary) {
+	r.last = max(r.last, m.Key, m.Content, m.Order, m.Queue)
+	q := r.queues[m.Queue]
+	switch {
+	case q == nil:
+		r.orphans = append(r.orphans, m.Key)
+		return
+	case m.Phase == journal.Done:
+		q.dedupe.remember(hashID(string(m.ID)), m.Expires, m.Key)
 		return
 	}
-	r.restoreMoved(record.Key)
-	e := restoredEntry{queue: q, served: record.Served, phase: record.Phase}
-	// The store does not say who shares a body, so each copy is taken to.
-	e.rank, e.due, e.env, e.expires = rank(record.Priority)|sharedBytes|byWallClock, record.Due, record.Envelope, record.Expires
-	if record.Phase == journal.Ready { // these leave together, so they can share their room
-		e.body, e.ticket = r.bodies.Hold(cell[[]byte]{record.Body}), r.tickets.Hold(ticket{})
-	} else {
-		e.body, e.ticket = record.Body, new(ticket)
+	r.restoreMoved(m.Key)
+	e := r.entryOf(m, q)
+	q.counts.enqueued++
+	if e.phase == journal.Retrying {
+		q.rerank(&e.entry)
+		e.ticket.firstRank = e.rank
 	}
-	t := e.ticket
-	t.size, t.failures, t.lastError = len(record.Body), int32(record.Failures), record.Error
-	t.record = storedAs{record.Key, record.Content, record.Order}
-	if record.Expires > 0 {
-		t.wallExpiry = record.Expires
-		q.delays.wallExpiries++
-	}
-	// Deliveries are not stored, so any message that was ready may have been seen.
-	t.redelivered = record.Phase != journal.Delayed
-	if record.Order > record.Key {
-		moved := e
-		r.moved.ReplaceOrInsert(&moved)
-	} else {
+	switch {
+	case e.inFlight && e.ticket.crashes >= crashLimit:
+		q.ids.add(&e.content)
+		q.crashes.setAside(&e.entry, string(m.ID))
+	case m.Order > m.Key:
+		row := rowOf(&e.entry, ready)
+		row[columnTick], row[columnRank] = m.Order, uint64(rank(m.Queue)*rankStep|e.rank.asPublished())
+		if r.moved.Insert(row); !e.isPackable() || e.phase != journal.Ready {
+			r.unpackable[m.Key] = &restoredEntry{e.entry, q, e.served, e.phase, e.inFlight}
+		}
+	default:
 		r.restore(&e)
 	}
 }
 
+func (r *restorer) entryOf(m *journal.Summary, q *queue) restoredEntry {
+	t := &ticket{
+		size: m.Size, failures: int32(m.Failures), lastError: m.Error, record: storedAs{m.Key, m.Order},
+		// Only deliveries to handlers are stored, so any message that was ready may have been seen.
+		redelivered: m.Phase != journal.Delayed || m.InFlight,
+	}
+	e := restoredEntry{queue: q, served: m.Served, phase: m.Phase, inFlight: m.InFlight && m.Phase != journal.Parked}
+	e.entry = entry{rank(m.Priority) | byWallClock, m.Due, content{(*onDisk)(nil), &noEnvelope, m.Expires, t}}
+	if e.due == 0 {
+		e.due = -q.clock.Second() // version 1 did not store when it arrived
+	}
+	if t.crashes = uint8(min(m.Crashes, crashLimit)); e.inFlight {
+		t.crashes++
+		if r.suspects = true; e.phase == journal.Delayed {
+			e.phase = journal.Ready // a full disk did not store that it fell due
+		}
+	}
+	if len(m.ID) > 0 {
+		t.idHash = hashID(string(m.ID))
+	}
+	if len(m.Group) > 0 {
+		if e.env = r.groups[string(m.Group)]; e.env == nil {
+			e.env = coldEnvelope(string(m.Group))
+			r.groups[e.env.Group] = e.env
+		}
+	}
+	if m.Expires > 0 {
+		t.wallExpiry = m.Expires
+		q.delays.wallExpiries++
+	}
+	return e
+}
+
 // restoreMoved restores the moved entries whose place is not after key.
 func (r *restorer) restoreMoved(key uint64) {
-	for e, ok := r.moved.Min(); ok && e.ticket.record.order <= key; e, ok = r.moved.Min() {
-		r.moved.DeleteMin()
-		r.restore(e)
+	for r.moved.Len() > 0 && r.moved.First()[columnTick] <= key {
+		row, _ := r.moved.Delete(r.moved.First())
+		if e := r.unpackable[row[columnKey]]; e != nil {
+			delete(r.unpackable, row[columnKey])
+			r.restore(e)
+			continue
+		}
+		q := r.queues[row[columnRank]/uint64(rankStep)]
+		r.restore(&restoredEntry{entry: q.pager.entryOf(&row, away, new(ticket)), queue: q})
 	}
 }
 
 func (r *restorer) restore(from *restoredEntry) {
 	q, e := from.queue, &from.entry
-	q.counts.enqueued++
-	q.ids.track(q, e)
+	q.ids.add(&e.content)
 	switch {
 	case from.phase == journal.Parked:
+		e.due = 0
 		q.deadLetters.push(&letter{entry: *e, parking: &parking{served: from.served}})
 	case from.phase == journal.Delayed:
 		q.delays.add(e)
 	case from.phase == journal.Retrying:
-		q.rerank(e)
-		e.ticket.firstRank = e.rank
 		if e.env.Group != "" {
 			q.groups.lead(e.env.Group)
 		}
@@ -183,6 +194,10 @@ func (r *restorer) restore(from *restoredEntry) {
 		r.grouped = append(r.grouped, *from)
 	default:
 		q.arrive(e)
+		q.pager.packSealed()
+	}
+	if from.inFlight {
+		q.store.update(e) // which counts the crash, and takes the mark away
 	}
 }
 
@@ -192,23 +207,24 @@ func (r *restorer) finish() {
 	r.restoreMoved(r.last)
 	for i := range r.grouped {
 		e := &r.grouped[i]
-		e.queue.ids.add(&e.content) // the index may have been built meanwhile
 		e.queue.joinGroup(&e.entry)
 	}
-	if len(r.orphans) > 0 {
-		b.journal.Append(journal.Staged{}, r.orphans...)
-	}
+	r.grouped = nil
+	b.journal.RemoveMessages(slices.Values(r.orphans))
 	var after afterUnlock
 	for _, key := range slices.Sorted(maps.Keys(r.queues)) {
 		q := r.queues[key]
 		q.lock()
+		q.store.saved = r.last
 		if q.expiry.expired {
 			b.expired.Add(q)
 			q.shut(errs.Queue(q.name, ErrNotFound))
-			q.expiry.deadLetterAll()
 		}
 		q.expiry.renew() // loading may have taken longer than its Expires
 		q.unlock(&after)
+	}
+	if r.suspects {
+		_ = after.commit.Wait(context.Background()) // or this commit could undo the mark of the next delivery
 	}
 	after.run()
 	b.runOverdue()
@@ -245,14 +261,16 @@ func restartQueue(q *queue) {
 		if err != nil || q.store.isTransient(c) {
 			lost = append(lost, t)
 		} else if env != c.env {
+			q.memory.release(&entry{at.rank, at.due, *c})
 			c.releaseBody()
 			c.body, c.env, t.size = data, env, len(data)
+			q.memory.hold(&entry{at.rank, at.due, *c})
 		}
 	})
 	q.limits.recount()
 	for _, t := range lost {
 		e := q.remove(t.location)
-		q.discard(&e.content, "lost in a restart")
+		q.discard(&e, "lost in a restart")
 	}
 	q.expiry.renew()
 }

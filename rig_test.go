@@ -21,6 +21,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/disk"
+	"github.com/warren/warren/internal/bridge"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -42,10 +43,16 @@ type rig struct {
 	timeline []string
 }
 
-// onBoth runs test on a memory broker and on a disk broker.
+// onBoth runs test on a memory broker and on a disk broker, with and without its cache.
 func onBoth(t *testing.T, test func(*rig), opts ...warren.Option) {
 	t.Run("memory", func(t *testing.T) { inMemory(t, test, opts...) })
 	t.Run("disk", func(t *testing.T) { onDisk(t, test, opts...) })
+	t.Run("paged", func(t *testing.T) { onDisk(t, test, append(opts, noCache())...) })
+}
+
+func noCache() warren.Option {
+	option, _ := bridge.Root.Option(bridge.Extension{NoCache: true}).(warren.Option)
+	return option
 }
 
 func inMemory(t *testing.T, test func(*rig), opts ...warren.Option) { runRig(t, "", test, opts) }
@@ -242,10 +249,14 @@ func (r *rig) purge(queue string) int {
 	return n
 }
 
+// stats leaves out Oldest.
 func (r *rig) stats(queue string) warren.QueueStats {
 	r.Helper()
 	require.True(r, r.exists(queue), "queue %q exists", queue)
-	return r.Stats().Queues[queue]
+	s := r.Stats().Queues[queue]
+	require.Equal(r, s.Ready == 0, s.Oldest.IsZero(), "%+v", s)
+	s.Oldest = time.Time{}
+	return s
 }
 
 func (r *rig) exists(queue string) bool {

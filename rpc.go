@@ -44,7 +44,7 @@ func Call[Resp, Req any](ctx context.Context, bus Bus, exchange, key string, req
 		return resp, err
 	}
 	if needsInspection[Req]() {
-		if req, _, err = inspect(c, req); err != nil {
+		if req, _, _, err = inspect(c, req); err != nil {
 			return resp, err
 		}
 	}
@@ -131,7 +131,7 @@ func Serve[Req, Resp any](ctx context.Context, bus Bus, queue string, h func(con
 		}
 		resp, err := h(ctx, m)
 		if err == nil && needsInspection[Resp]() && any(resp) != nil {
-			resp, _, err = inspect(c, resp)
+			resp, _, _, err = inspect(c, resp)
 		}
 		return resp, handler.Exercise(err)
 	}}

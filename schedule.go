@@ -43,11 +43,11 @@ func Schedule[T any](ctx context.Context, b *Broker, name string, when Timetable
 	if err := s.configure(ctx, to, opts); err != nil {
 		return nil, err
 	}
-	if body, _, err = inspect(&b.bus, body); err != nil {
+	if body, _, _, err = inspect(&b.bus, body); err != nil {
 		return nil, err
 	}
 	s.body = func() any {
-		own, _, _ := inspect(&b.bus, body) // a handler may change the bytes that it is given
+		own, _, _, _ := inspect(&b.bus, body) // a handler may change the bytes that it is given
 		return own
 	}
 	if err := s.checkRoute(); err != nil {

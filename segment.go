@@ -3,6 +3,8 @@ package warren
 import (
 	"slices"
 	"sync"
+
+	"github.com/warren/warren/internal/packed"
 )
 
 // segmentLength entries fill an 8 KiB allocation.
@@ -14,7 +16,8 @@ type segment struct {
 	level   uint8
 	from    rank // the level's ranks from here up to the next segment's belong in this one
 	entries []entry
-	popped  int // from the front of entries
+	popped  int           // from the front of entries
+	rows    *packed.Block // in place of entries, if it is packed
 	expiry  segmentExpiry
 }
 
@@ -116,4 +119,21 @@ func search(entries []entry, at rank) int {
 		}
 	}
 	return low
+}
+
+// search returns how many of s's entries are older than at, and whether the next has that rank.
+func (s *segment) search(at rank) (i int, found bool) {
+	if s.rows != nil {
+		return s.rows.Search(packed.Key{columnRank: uint64(at)})
+	}
+	live := s.live()
+	i = search(live, at)
+	return i, i < len(live) && live[i].rank == at
+}
+
+func (s *segment) len() int {
+	if s.rows != nil {
+		return s.rows.Len()
+	}
+	return len(s.entries) - s.popped
 }

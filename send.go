@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/errs"
@@ -39,6 +38,9 @@ func (b *Broker) send(ctx context.Context, p *message.Publishing, typed bool, re
 		copies := publication{arrival: arrival{call: request, run: p.Run, replace: p.Replace, keepFirst: p.KeepFirst, scheduled: p.Delay > 0 || p.At.Set}}
 		copies.body, copies.env = p.Body, env
 		copies.applyTerms(&p.Terms, &b.bus.clock)
+		if err := b.awaitRoom(ctx, r, typed); err != nil {
+			return nil, err
+		}
 		if r.stored {
 			if err := copies.encode(b); err != nil {
 				return nil, err
@@ -62,6 +64,20 @@ func (b *Broker) send(ctx context.Context, p *message.Publishing, typed bool, re
 		// Its queues were deleted on the way. That is over once the topology's lock is free.
 		_ = b.changeTopology(func(*change) error { return nil })
 	}
+}
+
+// awaitRoom applies the limits of the whole broker. An AMQP publisher has waited
+// for memory already, since it might never hear of a refusal.
+func (b *Broker) awaitRoom(ctx context.Context, r *route, typed bool) error {
+	if r.stored {
+		if err := cmp.Or(b.journal.Throttle(ctx), b.journal.Err()); err != nil {
+			return err
+		}
+	}
+	if typed && len(r.queues) > 0 {
+		return b.checkMemory()
+	}
+	return nil
 }
 
 // routeOf returns nil if p needs an exchange that does not exist.
@@ -120,9 +136,6 @@ func (p *publication) share() {
 
 // encode readies the publication for stored queues.
 func (p *publication) encode(b *Broker) (err error) {
-	if err := b.journal.Err(); err != nil {
-		return err
-	}
 	p.encoded, p.encodedEnv, p.contentKey = p.body, p.env, b.journal.Next()
 	if _, ok := p.body.([]byte); !ok {
 		p.encoded, p.encodedEnv, err = b.bus.coder.EncodeStored(p.body, p.env)
@@ -171,9 +184,8 @@ func (b *Broker) distribute(ctx context.Context, queues []*queue, p *publication
 	for _, q := range full {
 		b.pauseRun(p.run, func() { note(q.limits.waitToAdmit(ctx, p.copyFor(q))) })
 	}
-	// A duplicate's answer is only as sure as the commit of the first.
-	if p.encoded != nil && (len(full) > 0 || slices.ContainsFunc(refusals, isDuplicate)) {
-		commit = cmp.Or(b.journal.Pending(), commit)
+	if p.encoded != nil && len(full) > 0 {
+		commit = journal.Both(commit, b.journal.Pending())
 	}
 	if len(refusals) == 1 {
 		return commit, true, refusals[0]
@@ -190,7 +202,16 @@ func (b *Broker) admit(ctx context.Context, q *queue, p *publication, after *aft
 	if q.limits.blocked.Len() > 0 && !p.replace && !p.keepFirst {
 		return errMustWait // behind those who are waiting
 	}
-	return q.limits.noteRefusal(q.limits.admit(p.copyFor(q)))
+	if err := q.store.err(); err != nil {
+		return err
+	}
+	a := p.copyFor(q)
+	a.withdrawable = !a.replace
+	err := q.limits.admit(a)
+	if a.keepFirst && isDuplicate(err) {
+		q.after.commit = q.store.pending() // the answer is only as sure as the commit of the first
+	}
+	return q.limits.noteRefusal(err)
 }
 
 func isDuplicate(err error) bool { return errors.Is(err, ErrDuplicate) }

@@ -229,7 +229,11 @@ func TestUseAfterClose(t *testing.T) {
 		} {
 			assert.ErrorIs(r, err, warren.ErrClosed, name)
 		}
-		r.holds("q", "b")
+		if strings.HasSuffix(r.Name(), "/paged") {
+			r.fails(errOf(r.Peek("q", 1)), warren.ErrClosed)
+		} else {
+			r.holds("q", "b")
+		}
 		assert.Equal(r, warren.QueueStats{Enqueued: 2, Ready: 1, InFlight: 1}, r.stats("q"))
 	})
 }

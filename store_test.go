@@ -2,10 +2,13 @@ package warren_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,7 +41,7 @@ func (s *gatedStore) Load(definition func(journal.Definition), summary func(*jou
 		definition(d)
 	}
 	for _, r := range s.records {
-		summary(&journal.Summary{Key: r.Key, Queue: r.Queue, Content: r.Content, Size: len(r.Body), Priority: r.Priority, State: r.State})
+		summary(&journal.Summary{Key: r.Key, Queue: r.Queue, Content: r.Content, Size: len(r.Body), Priority: r.Priority, ID: []byte(r.Envelope.ID), State: r.State})
 	}
 	return s.loadError
 }
@@ -56,6 +59,8 @@ func (s *gatedStore) Commit(changes []journal.Change) error {
 	s.commits <- append([]journal.Change(nil), changes...)
 	return <-s.results
 }
+
+func (s *gatedStore) Note([]journal.Change) error { return nil }
 
 func (s *gatedStore) Close() error {
 	s.closed = true
@@ -80,6 +85,10 @@ func storedRecord(key, queue uint64, id string) journal.Record {
 }
 
 func (s *gatedStore) open(t *testing.T, opts ...warren.Option) *warren.Broker {
+	return openOn(t, s, opts...)
+}
+
+func openOn(t *testing.T, s journal.Store, opts ...warren.Option) *warren.Broker {
 	opened, err := bridge.Root.Open(s, opts)
 	require.NoError(t, err)
 	b, _ := opened.(*warren.Broker)
@@ -184,32 +193,6 @@ func TestStoreNeverGetsPartOfALongOperation(t *testing.T) {
 	}
 }
 
-func TestStoreFailureFailsEveryLaterWrite(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var log strings.Builder
-		ctx, s := t.Context(), newGatedStore(storedRecord(5, 1, "safe"))
-		b := s.open(t, warren.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
-		first, second := publishInBackground(ctx, b, "", "a"), publishInBackground(ctx, b, "", "a")
-		<-s.commits
-		s.results <- assert.AnError
-		assert.ErrorIs(t, <-first, assert.AnError)
-		assert.ErrorIs(t, <-second, assert.AnError)
-
-		_, cancelError := b.Cancel(ctx, "a", "safe")
-		_, purgeError := b.Purge(ctx, "a")
-		for _, err := range []error{
-			cancelError, purgeError, b.Pause(ctx, "a"), b.Declare(ctx, warren.Queue{Name: "c"}),
-			b.Delete(ctx, warren.Queue{Name: "a"}), warren.Publish(ctx, b, "", "a", 1),
-		} {
-			assert.ErrorIs(t, err, assert.AnError)
-		}
-		assert.Equal(t, 1, b.Stats().Queues["a"].Ready, "only what is stored is delivered")
-		assert.ErrorIs(t, b.Close(), assert.AnError)
-		assert.True(t, s.closed)
-		assert.Equal(t, 1, strings.Count(log.String(), "the store failed"))
-	})
-}
-
 func TestStoreWaitEndsWithItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newGatedStore()
@@ -291,5 +274,144 @@ func TestStoreLetsNoRequestOvertakeACommit(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, id, d.ID())
 		}
+	})
+}
+
+// fillingStore has room for so many messages, or fails every commit.
+type fillingStore struct {
+	*watchedStore
+	room atomic.Int64 // negative: it is broken
+}
+
+func newFillingStore(room int64, records ...journal.Record) *fillingStore {
+	s := &fillingStore{watchedStore: newWatchedStore(records...)}
+	s.room.Store(room)
+	return s
+}
+
+func (s *fillingStore) ids() (ids []string) {
+	synctest.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, key := range slices.Sorted(maps.Keys(s.stored)) {
+		ids = append(ids, fmt.Sprint(s.stored[key].Envelope.ID, " in ", s.stored[key].Queue))
+	}
+	return ids
+}
+
+func (s *fillingStore) Commit(changes []journal.Change) error {
+	s.mu.Lock()
+	need, adds := len(s.stored), false
+	s.mu.Unlock()
+	for _, c := range changes {
+		if adds = adds || c.Op != journal.RemoveMessage; c.Op == journal.PutMessage {
+			need++
+		}
+	}
+	if room := s.room.Load(); room < 0 || adds && int64(need) > room {
+		return assert.AnError
+	}
+	return s.watchedStore.Commit(changes)
+}
+
+func take(t *testing.T, b *warren.Broker, queue string) warren.Delivery[[]byte] {
+	d, err := warren.Get[[]byte](t.Context(), b, queue)
+	require.NoError(t, err)
+	return d
+}
+
+func TestStoreThatFailedHealsAndKeepsWhatFinishedMeanwhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log logBuffer
+		ctx, s := t.Context(), newFillingStore(-1, storedRecord(5, 1, "acked"), storedRecord(6, 1, "dies"), storedRecord(7, 1, "stays"))
+		b := openOn(t, s, warren.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		for _, err := range []error{
+			warren.Publish(ctx, b, "amq.fanout", "", []byte("refused"), warren.ID("refused")), warren.Publish(ctx, b, "", "a", 1),
+			b.Declare(ctx, warren.Queue{Name: "c"}), b.Delete(ctx, warren.Queue{Name: "a"}), b.Err(),
+		} {
+			assert.ErrorIs(t, err, assert.AnError)
+		}
+		require.NoError(t, errors.Join(take(t, b, "a").Ack(), take(t, b, "a").Reject()))
+		time.Sleep(time.Hour)
+		assert.Equal(t, 1, b.Stats().Queues["a"].Ready, "a publish that failed is not delivered")
+		assert.Equal(t, 1, strings.Count(log.String(), "the store failed"))
+
+		s.room.Store(10)
+		time.Sleep(time.Second)
+		require.NoError(t, errors.Join(b.Err(), warren.Publish(ctx, b, "", "a", []byte("new"), warren.ID("new"))))
+		assert.Equal(t, []string{"stays in 1", "dies in 2", "new in 1"}, s.ids())
+		assert.Contains(t, log.String(), "works again")
+		assert.NoError(t, b.Close())
+	})
+}
+
+func TestFullStoreCanBeDrained(t *testing.T) {
+	for name, drain := range map[string]func(*testing.T, *warren.Broker){
+		"ack":    func(t *testing.T, b *warren.Broker) { require.NoError(t, take(t, b, "a").Ack()) },
+		"Cancel": func(t *testing.T, b *warren.Broker) { require.NoError(t, errOf(b.Cancel(t.Context(), "a", "first"))) },
+		"Purge":  func(t *testing.T, b *warren.Broker) { require.NoError(t, errOf(b.Purge(t.Context(), "a"))) },
+		"dead letter": func(t *testing.T, b *warren.Broker) {
+			require.NoError(t, take(t, b, "a").Reject())
+			time.Sleep(time.Minute)
+			assert.Error(t, b.Err(), "its original must stay until its copy is stored or handled")
+			require.NoError(t, take(t, b, "b").Ack())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newFillingStore(1, storedRecord(5, 1, "first"))
+				b := openOn(t, s, warren.WithLogger(slog.New(slog.DiscardHandler)))
+				require.ErrorIs(t, warren.Publish(t.Context(), b, "", "a", 1), assert.AnError)
+				time.Sleep(time.Minute)
+				require.Error(t, b.Err())
+				drain(t, b)
+				time.Sleep(time.Second)
+				assert.Empty(t, s.ids())
+				assert.NoError(t, warren.Publish(t.Context(), b, "", "a", 1))
+			})
+		})
+	}
+}
+
+func TestFullStoreDrainsByWayOfADelayQueue(t *testing.T) {
+	const count, size = 30, 1_000_000
+	synctest.Test(t, func(t *testing.T) {
+		ctx, s := t.Context(), newFillingStore(count)
+		b := openOn(t, s, warren.WithLogger(slog.New(slog.DiscardHandler)))
+		require.NoError(t, sendMany(ctx, b, "a", count, size, func(int) []warren.PublishOption { return []warren.PublishOption{warren.TTL(time.Minute)} }))
+		s.room.Store(0)
+		time.Sleep(time.Hour)
+		assert.Less(t, b.Stats().Queues["b"].Ready, count, "not all is held in memory")
+		assert.Len(t, s.ids(), count)
+		require.NoError(t, errOf(warren.Consume(ctx, b, "b", func(context.Context, warren.Message[[]byte]) error { return nil })))
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, count, b.Stats().Queues["b"].Acked)
+		assert.Empty(t, s.ids())
+	})
+}
+
+func TestReplaceThatFailedLosesNeitherMessage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFillingStore(1, storedRecord(5, 1, "job"))
+		b := openOn(t, s, warren.WithLogger(slog.New(slog.DiscardHandler)))
+		require.Error(t, warren.Publish(t.Context(), b, "", "a", []byte("new"), warren.ID("job"), warren.Replace()))
+		time.Sleep(time.Minute)
+		assert.Equal(t, []string{"job in 1"}, s.ids())
+		assert.Equal(t, "new", string(take(t, b, "a").Body))
+		assert.ErrorIs(t, b.Close(), assert.AnError, "it could not store all")
+		assert.True(t, s.closed)
+	})
+}
+
+func TestBlockedPublishHearsThatTheStoreFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, s := t.Context(), newFillingStore(1, storedRecord(5, 1, "first"))
+		s.definitions[0].Queue.Rules = spec.Rules{MaxLength: spec.Some[int64](1), Overflow: spec.Block}
+		b := openOn(t, s, warren.WithLogger(slog.New(slog.DiscardHandler)))
+		blocked := publishInBackground(ctx, b, "", "a")
+		require.Error(t, warren.Publish(ctx, b, "", "b", 1))
+		take(t, b, "a")
+		assert.ErrorIs(t, <-blocked, assert.AnError)
+		assert.Zero(t, b.Stats().Queues["a"].Ready)
 	})
 }

@@ -317,11 +317,14 @@ func (s *stress) comeAndGo() {
 	}
 }
 
-// waiting returns the messages that are left in the queues.
+// waiting returns the messages that are left in the queues. A closed broker cannot
+// list those on disk, which auditStore then has to find.
 func (s *stress) waiting() (left []int64) {
 	for _, q := range stressQueues {
 		messages, err := s.Peek(q.Name, math.MaxInt)
-		require.NoError(s, err)
+		if s.path == "" || !errors.Is(err, warren.ErrClosed) {
+			require.NoError(s, err)
+		}
 		for _, m := range messages {
 			left = append(left, m.Body.(int64))
 		}
@@ -378,7 +381,8 @@ func (s *stress) audit() {
 func (s *stress) auditStore(left, missing []int64) {
 	time.Sleep(2 * longestWait) // so that nothing expires between opening and Peek
 	s.open()
-	assert.NoError(s, s.Close())
+	defer func() { assert.NoError(s, s.Close()) }()
+	require.NoError(s, s.Idle(s.ctx))
 	back := make(map[int64]bool)
 	for _, n := range s.waiting() {
 		assert.False(s, back[n] || s.fates[n].cancels > 0, "message %d came back twice, or though cancelled", n)

@@ -60,7 +60,7 @@ func (b *Broker) delete(ctx context.Context, t spec.Topology) error {
 	})
 }
 
-// Update changes a queue's TTL, expiry, limits and dead-letter route and keeps
+// Update changes a queue's TTL, expiry, limits, DedupeFor and dead-letter route and keeps
 // its messages, whose deadlines stay as they are. Its other fields must be as
 // they were declared. A field that is as [Broker.Topology] shows it stays as it
 // was declared, so what a policy added remains the policy's.
@@ -368,10 +368,13 @@ func (c *change) removeQueue(q *queue, why func() error) {
 	q.after.do(b, func(after *afterUnlock) {
 		q.lock()
 		defer q.unlock(after)
-		if q.expiry.expired {
-			q.expiry.deadLetterAll()
-		} else {
-			q.purge("deleted with its queue")
+		var stored removal
+		if q.isDeleted() {
+			_, stored = q.purge("deleted with its queue")
+		}
+		if done := q.dedupe.dropAll(); q.store.isOn() {
+			stored.rows = append(stored.rows, done...)
+			q.store.removeAll(stored)
 		}
 	})
 	q.unlock(&c.after)

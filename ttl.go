@@ -49,17 +49,32 @@ func (q *queue) expire(b *backlog, from place, now int64) int {
 	return len(expired)
 }
 
-// skipExpired lets expired entries at the head die, ahead of the alarm, and
-// reports whether any entry is ready after that.
+// skipExpired lets expired entries at the head die, ahead of the alarm, and reports
+// whether the next entry is then a live one. On disk it leaves a flood to the alarm.
 func (q *queue) skipExpired() bool {
 	for q.ready.length > 0 {
-		if q.ready.next().expires == 0 || !q.ready.headHasExpired(q.clock.Now()) {
+		if !q.headHasExpired() {
 			return true
+		}
+		if q.store.hasFullBatch() || q.deadLetters.areBehind() {
+			break
 		}
 		e := q.removeHead()
 		q.deadLetters.add(&e, Expired, nil)
 	}
 	return false
+}
+
+func (q *queue) headHasExpired() bool {
+	return q.ready.next().expires != 0 && q.ready.headHasExpired(q.clock.Now())
+}
+
+// nextExpiry waits for dead letters that are behind, which would otherwise fill the memory.
+func (q *queue) nextExpiry(b *backlog) int64 {
+	if q.deadLetters.areBehind() {
+		return wheel.Never
+	}
+	return b.nextExpiry()
 }
 
 // deliverNowOrExpire is how an entry with a TTL of 0 arrives.
@@ -70,7 +85,15 @@ func (q *queue) deliverNowOrExpire(e *entry) {
 		q.makeReady(e)
 		return
 	}
-	if !q.halted() && q.ready.length == 0 && q.groups.isFree(e.env.Group) {
+	switch {
+	case q.halted() || !q.groups.isFree(e.env.Group):
+	case e.isCold():
+		if q.ready.length < q.consumers.free() { // one of them will have it as soon as it is read
+			e.expires, e.ticket.staging = clock.Later(q.clock.Now(), int64(time.Second)), beingRead
+			q.joinGroup(e)
+			return
+		}
+	case q.ready.length == 0:
 		if t, found := q.consumers.freeTaker(); found {
 			if e.env.Group != "" {
 				q.groups.lead(e.env.Group)
@@ -124,15 +147,11 @@ func (b *backlog) unwatch(s *segment) {
 
 // rewatch follows a change to the entries' expiries.
 func (b *backlog) rewatch() {
-	if b.length == 0 {
-		return
-	}
-	b.segments.Ascend(func(s *segment) bool {
-		for _, e := range s.live() {
-			b.watch(s, e.expires)
+	for s := range b.allSegments {
+		for i := range s.len() {
+			b.watch(s, b.expiryOf(s, i))
 		}
-		return true
-	})
+	}
 }
 
 func (b *backlog) nextExpiry() int64 {
@@ -172,17 +191,32 @@ func (b *backlog) takeExpired(now int64, into []entry) []entry {
 	x.fired = slices.Delete(x.fired, len(x.fired)-1, len(x.fired))
 	b.unwatch(s)
 	before, soonest := len(into), int64(0)
-	kept := slices.DeleteFunc(s.live(), func(e entry) bool {
-		if e.expiredBy(now) {
-			into = append(into, e)
+	isOver := func(expires int64) bool {
+		if expires != 0 && expires <= now {
 			return true
 		}
-		soonest = clock.Sooner(soonest, e.expires)
+		soonest = clock.Sooner(soonest, expires)
 		return false
-	})
+	}
+	if s.rows == nil {
+		kept := slices.DeleteFunc(s.live(), func(e entry) bool {
+			over := isOver(e.expires)
+			if over {
+				into = append(into, e)
+			}
+			return over
+		})
+		s.entries = s.entries[:s.popped+len(kept)]
+	}
+	for i := 0; s.rows != nil && i < s.len(); {
+		if isOver(b.expiryOf(s, i)) {
+			into = append(into, b.takeRow(s, i))
+		} else {
+			i++
+		}
+	}
 	b.watch(s, soonest)
 	if len(into) > before {
-		s.entries = s.entries[:s.popped+len(kept)]
 		s.tighten()
 		b.shrunk(s, len(into)-before)
 	}
@@ -261,29 +295,39 @@ func (x *queueExpiry) confirm() error {
 	return errs.Queue(q.name, fmt.Errorf("%w: it expired", ErrNotFound))
 }
 
-// deadLetterAll lets the messages of an expired queue die, ready ones first.
-func (x *queueExpiry) deadLetterAll() {
+// review lets the messages of an expired queue die, ready ones first, as fast as
+// they are passed on. The queue goes for good once it holds nothing.
+func (x *queueExpiry) review() {
 	q := x.q
-	die := func(e entry, from place) {
+	if !x.expired || q.isClosed() {
+		return
+	}
+	for q.waiting() > q.limits.reserved && q.deadLetters.fresh.Len() < mostFreshLetters {
+		var e entry
+		var from place
+		switch {
+		case q.ready.length > 0:
+			from = ready
+			q.ready.pop(&e)
+		case q.groups.waiting.length > 0:
+			from = groupWaiting
+			q.groups.waiting.pop(&e)
+		case q.delays.length > 0:
+			var isDue bool
+			if e, isDue = q.delays.pop(q.delays.next()); !isDue {
+				continue // next can be early
+			}
+			from = delayed
+		default:
+			from = staged
+			_, e = q.store.staged.Pop()
+		}
 		q.removed(&e, from)
 		q.deadLetters.add(&e, QueueExpired, nil)
 	}
-	var e entry
-	for q.ready.length > 0 {
-		q.ready.pop(&e)
-		die(e, ready)
-	}
-	for q.groups.waiting.length > 0 {
-		q.groups.waiting.pop(&e)
-		die(e, groupWaiting)
-	}
-	for q.delays.length > 0 {
-		if e, ok := q.delays.pop(q.delays.next()); ok {
-			die(e, delayed)
-		}
-	}
-	for q.store.staged.Len() > 0 {
-		_, e = q.store.staged.Pop()
-		die(e, staged)
+	if q.deadLetters.length+q.leases.count+q.waiting() == 0 {
+		x.expired = false
+		q.broker.expired.Remove(q)
+		q.store.removeDefinition()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -55,7 +56,9 @@ func (r rig) fill(queue string, n, size int) {
 
 func (r rig) stats(queue string) warren.QueueStats {
 	synctest.Wait()
-	return r.Broker.Stats().Queues[queue]
+	s := r.Broker.Stats().Queues[queue]
+	s.Oldest = time.Time{}
+	return s
 }
 
 // peer is a client that speaks frames. Its pipe has no buffer, so what it has

@@ -123,21 +123,18 @@ func brokerOn(t *testing.T, s journal.Store) *warren.Broker {
 
 var errDiskOnFire = errors.New("disk on fire")
 
-// failingStore fails one commit.
+// failingStore fails from one commit on.
 type failingStore struct {
 	*store
 	before int  // commits that succeed
-	kept   bool // the one that fails reaches the file all the same
+	kept   bool // the first that fails reaches the file all the same
 }
 
 func (s *failingStore) Commit(changes []journal.Change) error {
 	if s.before--; s.before >= 0 {
 		return s.store.Commit(changes)
 	}
-	if s.before < -1 {
-		panic("a commit after one that failed")
-	}
-	if s.kept {
+	if s.kept && s.before == -1 {
 		return errors.Join(errDiskOnFire, s.store.Commit(changes))
 	}
 	return errDiskOnFire
@@ -150,14 +147,15 @@ func TestFailingEachCommitInTurnLosesNothing(t *testing.T) {
 			path := newPath(t)
 			s, err := openStore(path, unsyncedFiles{}, small)
 			require.NoError(t, err)
-			b := brokerOn(t, &failingStore{s, before, kept})
+			failing := &failingStore{s, before, kept}
+			b := brokerOn(t, failing)
 
 			var reached progress
 			if err := newProgram(seed, b).run(steps, func(at progress) { reached = at }); err != nil {
 				require.ErrorIs(t, err, errDiskOnFire)
 			}
 			err = b.Close()
-			if failed = errors.Is(err, errDiskOnFire); !failed {
+			if failed = failing.before < 0; !failed {
 				require.NoError(t, err)
 				require.Greater(t, before, steps/4)
 				reached.confirmed = steps // closing stores the last acks

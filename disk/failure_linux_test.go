@@ -1,10 +1,14 @@
 package disk
 
 import (
+	"errors"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -44,11 +48,64 @@ func TestFullDiskIsAnError(t *testing.T) {
 	b, lift := open(t, path), limitFiles(t, 1<<20)
 	var reached progress
 	err := newProgram(1, b).run(10_000, func(at progress) { reached = at })
-	lift()
 	require.ErrorContains(t, err, syscall.EFBIG.Error())
-	assert.ErrorContains(t, warren.Publish(t.Context(), b, "", "1.work", 0), "no more writes")
-	assert.Error(t, b.Close())
+	_ = b.Close() // an error if the step that failed cannot be withdrawn
+	lift()
 	requireRecovered(t, open(t, path), 1, reached)
+}
+
+func TestFullDiskHealsOnceItIsDrainedOrFreed(t *testing.T) {
+	if ranElsewhere(t) {
+		return
+	}
+	synctest.Test(t, func(t *testing.T) {
+		ctx, path, lift := t.Context(), newPath(t), limitFiles(t, 12<<20)
+		b := open(t, path, warren.Queue{Name: "jobs"})
+		fill := func() (n int) {
+			for ; warren.Publish(ctx, b, "", "jobs", strings.Repeat("x", 10_000)) == nil; n++ {
+				time.Sleep(10 * time.Millisecond)
+			}
+			require.ErrorContains(t, b.Err(), syscall.EFBIG.Error())
+			return n
+		}
+		accepted := fill()
+		assert.Len(t, drain(t, b, "jobs"), accepted)
+		time.Sleep(time.Minute)
+		require.NoError(t, b.Err())
+
+		accepted = fill()
+		assert.Greater(t, accepted, 100)
+		lift()
+		time.Sleep(time.Minute)
+		publish(t, b, "jobs", "last")
+		require.NoError(t, b.Close())
+		assert.Equal(t, accepted+1, open(t, path).Stats().Queues["jobs"].Ready)
+	})
+}
+
+func TestOverdueDelaysDrainOnANearlyFullDisk(t *testing.T) {
+	if ranElsewhere(t) {
+		return
+	}
+	const count = 5000
+	synctest.Test(t, func(t *testing.T) {
+		ctx, path := t.Context(), newPath(t)
+		b := open(t, path, warren.Queue{Name: "jobs"})
+		require.NoError(t, errors.Join(warren.Batch(ctx, b, func(batch warren.Bus) (err error) {
+			for i := 0; i < count && err == nil; i++ {
+				err = warren.Publish(ctx, batch, "", "jobs", strings.Repeat("x", 1000), warren.Delay(time.Duration(1+i*7%600)*time.Minute))
+			}
+			return err
+		}), b.Close()))
+		time.Sleep(24 * time.Hour)
+		info, err := os.Stat(path)
+		require.NoError(t, err)
+		limitFiles(t, uint64(info.Size()))
+		b = open(t, path)
+		assert.Len(t, drain(t, b, "jobs"), count)
+		require.NoError(t, b.Close())
+		assert.Zero(t, open(t, path).Stats().Queues["jobs"].Ready)
+	})
 }
 
 func TestFullDiskDuringCreation(t *testing.T) {

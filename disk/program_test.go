@@ -107,7 +107,7 @@ func (p *program) state() string {
 	}
 	for _, role := range roles {
 		var waiting []string
-		bridge.Root.Inspector(p.broker).Browse(p.name(role), "", 1<<20, func(w bridge.Waiting) {
+		_ = bridge.Root.Inspector(p.broker).Browse(p.name(role), "", 1<<20, func(w bridge.Waiting) {
 			body, _ := w.Body.([]byte)
 			line := fmt.Sprint(role, ": ", w.Envelope.ID, " phase ", w.Phase, " attempt ", w.Attempt, " body ", crc32.ChecksumIEEE(body))
 			for _, d := range w.Envelope.Read().Deaths {

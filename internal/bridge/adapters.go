@@ -42,12 +42,15 @@ type Server interface {
 	DeleteQueue(ctx context.Context, name string, ifUnused, ifEmpty bool) (int, error)
 	DeleteExchange(ctx context.Context, name string, ifUnused bool) error
 
-	// Send publishes without waiting for the store. The Commit is nil if there
+	// Send publishes without waiting for its own commit. The Commit is nil if there
 	// is nothing to wait for, and may come with ErrFull when other queues took
 	// their copies. A missing queue behind the default exchange is unroutable,
 	// and an internal exchange ErrInternal. ctx bounds a wait on a Block queue.
 	// p itself is not kept.
 	Send(ctx context.Context, p *message.Publishing) (Commit, error)
+	// MemoryAlarm is nil unless Limits.MemoryBytes is reached, and is closed once there
+	// is room. Send does not refuse for that, so a publisher waits here first.
+	MemoryAlarm() <-chan struct{}
 	// Take leases the next ready message and counts those left, or returns ErrEmpty.
 	Take(ctx context.Context, queue string) (l message.Lease, left int, err error)
 	// Attach adds a consumer that is assigned messages as they arrive, the
@@ -83,9 +86,9 @@ type Inspector interface {
 	Now() time.Time
 	// Browse shows visit a queue's waiting messages in Peek's order: up to n ready
 	// ones, n held ones and n parked ones. With an id it searches the whole queue
-	// for up to n that have it. visit runs under the queue's lock, so it must be
-	// quick and not call the broker. Browse reports whether the queue exists.
-	Browse(queue, id string, n int, visit func(Waiting)) bool
+	// for up to n that have it. visit may run under the queue's lock, so it must be
+	// quick and not call the broker.
+	Browse(queue, id string, n int, visit func(Waiting)) error
 	// Schedules lists those that are running, by name.
 	Schedules() []Schedule
 }

@@ -63,6 +63,9 @@ type Extension struct {
 	// publisher's goroutine and before any consumer can. Dead letters are not
 	// publishes.
 	Published func(m message.Message, routed bool)
+	// NoCache has stored queues keep in memory only what they must, so that a
+	// test reaches the disk with few messages.
+	NoCache bool
 }
 
 // Node is the address of a RabbitMQ node.

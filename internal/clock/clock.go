@@ -18,6 +18,7 @@ type Clock struct {
 	canStep   bool
 	skew      atomic.Int64 // as of the last Read
 	skipped   atomic.Int64
+	second    *atomic.Int64 // zero once it is over; apart, so that its timer keeps nothing else alive
 }
 
 // smallestStep is above the jitter between two clocks that are read one after the other.
@@ -45,7 +46,7 @@ func wallTime(t time.Time) int64 {
 
 // Start sets the clock going.
 func (c *Clock) Start() {
-	c.start = time.Now()
+	c.start, c.second = time.Now(), new(atomic.Int64)
 	c.startUnix = wallTime(c.start)
 	c.canStep = c.start != c.start.Round(0) || fakeStep.Load() != nil // Round strips the monotonic reading
 }
@@ -91,6 +92,25 @@ func (c *Clock) Wall() int64 {
 func (c *Clock) Skip(d time.Duration) {
 	now := c.Now()
 	c.skipped.Add(Later(now, int64(max(d, 0))) - now)
+	c.second.Store(0)
+}
+
+// Second is the wall clock's Unix time in whole seconds. It reads the clock only
+// once in each, however often it is called.
+func (c *Clock) Second() int64 {
+	if s := c.second.Load(); s != 0 {
+		return s
+	}
+	return c.readSecond()
+}
+
+func (c *Clock) readSecond() int64 {
+	wall, cached := time.Duration(c.Wall()), c.second
+	s := max(int64(wall/time.Second), 1)
+	if cached.CompareAndSwap(0, s) {
+		time.AfterFunc(time.Second-wall%time.Second, func() { cached.Store(0) })
+	}
+	return s
 }
 
 // Later adds d to t, and stops in the year 2262 rather than wrap.

@@ -76,12 +76,11 @@ func (l *List[T]) Remove(key uint64) (value T, found bool) {
 	if l.length == 0 {
 		return value, false
 	}
-	at := sort.Search(len(l.chunks)-1, func(i int) bool { return l.chunks[i+1][0].key > key })
-	live := l.live(at)
-	i, found := slices.BinarySearchFunc(live, key, func(it item[T], key uint64) int { return cmp.Compare(it.key, key) })
+	at, i, found := l.search(key)
 	if !found {
 		return value, false
 	}
+	live := l.live(at)
 	value = live[i].value
 	l.length--
 	if live = slices.Delete(live, i, i+1); len(live) == 0 {
@@ -99,12 +98,34 @@ func (l *List[T]) Remove(key uint64) (value T, found bool) {
 	return value, true
 }
 
+// search returns where key is or would be, in a list that is not empty.
+func (l *List[T]) search(key uint64) (at, i int, found bool) {
+	at = sort.Search(len(l.chunks)-1, func(i int) bool { return l.chunks[i+1][0].key > key })
+	i, found = slices.BinarySearchFunc(l.live(at), key, func(it item[T], key uint64) int { return cmp.Compare(it.key, key) })
+	return at, i, found
+}
+
+// Find returns the value with that key, in place, or nil.
+func (l *List[T]) Find(key uint64) *T {
+	if l.length > 0 {
+		if at, i, found := l.search(key); found {
+			return &l.live(at)[i].value
+		}
+	}
+	return nil
+}
+
 // All yields the values from front to back. The list must not change meanwhile.
-func (l *List[T]) All() iter.Seq2[uint64, *T] {
+func (l *List[T]) All() iter.Seq2[uint64, *T] { return l.From(0) }
+
+// From is All for the values whose keys are not less than key.
+func (l *List[T]) From(key uint64) iter.Seq2[uint64, *T] {
 	return func(yield func(uint64, *T) bool) {
-		for at := range l.chunks {
-			live := l.live(at)
-			for i := range live {
+		if l.length == 0 {
+			return
+		}
+		for at, i, _ := l.search(key); at < len(l.chunks); at, i = at+1, 0 {
+			for live := l.live(at); i < len(live); i++ {
 				if !yield(live[i].key, &live[i].value) {
 					return
 				}

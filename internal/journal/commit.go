@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -12,8 +13,13 @@ import (
 type Commit struct {
 	changes []Change
 	staged  []Staged
+	bytes   int
+	isRetry bool
 	done    chan struct{}
 	err     error
+
+	removalsStored bool       // in spite of err
+	parts          [2]*Commit // if it stands for two others
 
 	waiters  atomic.Int32
 	released chan struct{} // gets a value when the last waiter has woken
@@ -22,8 +28,36 @@ type Commit struct {
 // Done is closed when the commit has ended.
 func (c *Commit) Done() <-chan struct{} { return c.done }
 
-// Err is valid once Done is closed.
-func (c *Commit) Err() error { return c.err }
+// Err is valid once Done is closed. It is nil if the store has all changes up to these.
+func (c *Commit) Err() error {
+	if first, last := c.parts[0], c.parts[1]; first != nil {
+		return cmp.Or(first.Err(), last.Err())
+	}
+	return c.err
+}
+
+func ended(err error) *Commit {
+	c := &Commit{done: make(chan struct{}), err: err}
+	close(c.done)
+	return c
+}
+
+// Both returns a commit that ends with last, and fails if either does. Each may be nil.
+func Both(first, last *Commit) *Commit {
+	if first == nil || last == nil || first == last {
+		return cmp.Or(last, first)
+	}
+	return &Commit{done: last.done, parts: [2]*Commit{first, last}}
+}
+
+// WaitForRemovals is Wait for a caller who only removed messages, which even a full disk allows.
+func (c *Commit) WaitForRemovals(ctx context.Context) error {
+	err := c.Wait(ctx)
+	if err != nil && ctx.Err() == nil && c.removalsStored {
+		return nil
+	}
+	return err
+}
 
 // Wait returns the commit's error, or ctx's. It returns at once for a nil Commit.
 func (c *Commit) Wait(ctx context.Context) error {
@@ -34,11 +68,11 @@ func (c *Commit) Wait(ctx context.Context) error {
 	defer c.leave()
 	if ctx.Done() == nil { // a plain receive costs a third of a select
 		<-c.done
-		return c.err
+		return c.Err()
 	}
 	select {
 	case <-c.done:
-		return c.err
+		return c.Err()
 	case <-ctx.Done():
 		return errs.Errorf("waiting for the store, which may yet keep the change: %w", ctx.Err())
 	}

@@ -4,8 +4,12 @@
 package journal
 
 import (
+	"cmp"
+	"context"
+	"iter"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/warren/warren/internal/errs"
 )
@@ -16,7 +20,11 @@ type Journal struct {
 	store    Store
 	owner    Owner
 	sequence atomic.Uint64
-	failed   atomic.Pointer[Commit]
+	crowded  atomic.Pointer[chan struct{}] // while the open commit is full; closed when it is cut
+
+	failed    atomic.Pointer[Commit] // has the store's error, while it is failing
+	congested atomic.Bool
+	held      held // the commit loop's own
 
 	// barrier is read-locked by an operation that one commit must take whole.
 	barrier sync.RWMutex
@@ -26,17 +34,25 @@ type Journal struct {
 	newest  *Commit    // that may not have ended
 	spare   []Change
 	running chan struct{} // closed when the commit loop ends; nil if there is none
+	retry   *time.Timer
+	closing bool
+	closed  *Commit
 }
+
+// commitBytes is the size of a commit at which writers start to wait for the next.
+const commitBytes = 4 << 20
 
 // Owner hears from the commit loop, and must not wait for it.
 type Owner interface {
 	// Busy is given 1 when the loop starts, and -1 when it ends.
 	Busy(int64)
-	// Failed is called once, for the commit after which the store takes no more.
+	// Failed is called when the store starts to fail.
 	Failed(error)
+	// Resumed is called when that is over, or else when congestion is.
+	Resumed(healed bool)
 }
 
-// Staged is a queue whose messages up to some place wait for a commit.
+// Staged is a queue whose messages up to some key wait for a commit.
 type Staged struct {
 	Queue interface{ Committed(upTo uint64, err error) }
 	UpTo  uint64
@@ -58,14 +74,6 @@ func (j *Journal) Resume(last uint64) { j.sequence.Store(last) }
 
 // Next returns the next number of the sequence.
 func (j *Journal) Next() uint64 { return j.sequence.Add(1) }
-
-// Err is why every write fails, if one has.
-func (j *Journal) Err() error {
-	if j == nil || j.failed.Load() == nil {
-		return nil
-	}
-	return j.failed.Load().err
-}
 
 // Atomically has one commit take all the changes that f makes. It does not nest.
 func (j *Journal) Atomically(f func()) {
@@ -95,54 +103,91 @@ func (j *Journal) Pending() *Commit {
 	return j.newest
 }
 
+// Throttle waits while the next commit is full, which keeps commits bounded and
+// a writer that does not wait for them at the disk's pace.
+func (j *Journal) Throttle(ctx context.Context) error {
+	for j != nil {
+		cut := j.crowded.Load()
+		if cut == nil {
+			break
+		}
+		select {
+		case <-*cut:
+		case <-ctx.Done():
+			return errs.Errorf("waiting for the store: %w", ctx.Err())
+		}
+	}
+	return nil
+}
+
 // Append copies changes into the next commit. If staged names a queue, that is
 // told when the commit has ended.
 func (j *Journal) Append(staged Staged, changes ...Change) *Commit {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if failed := j.failed.Load(); failed != nil && j.running == nil {
-		return failed
+	if j.closed != nil {
+		return j.closed
 	}
-	if j.open == nil {
-		j.open = &Commit{changes: j.spare, done: make(chan struct{}), released: make(chan struct{}, 1)}
-		j.newest, j.spare = j.open, nil
-	}
-	c := j.open
+	c := j.opened()
 	c.changes = append(c.changes, changes...)
+	for i := range changes {
+		c.bytes += changes[i].size()
+	}
+	if c.bytes >= commitBytes && j.crowded.Load() == nil {
+		cut := make(chan struct{})
+		j.crowded.Store(&cut)
+	}
 	if last := len(c.staged) - 1; last >= 0 && c.staged[last].Queue == staged.Queue {
 		c.staged[last] = staged
 	} else if staged.Queue != nil {
 		c.staged = append(c.staged, staged)
+	}
+	return c
+}
+
+// size is about what c takes in memory.
+func (c *Change) size() int { return 256 + len(c.Record.Body) + c.Record.Envelope.Weight() }
+
+// opened returns the open commit, and makes sure that the loop runs. It is called under mu.
+func (j *Journal) opened() *Commit {
+	if j.open == nil {
+		j.open = &Commit{changes: j.spare, done: make(chan struct{}), released: make(chan struct{}, 1)}
+		j.newest, j.spare = j.open, nil
 	}
 	if j.running == nil {
 		j.running = make(chan struct{})
 		j.owner.Busy(1)
 		go j.run(j.running)
 	}
-	return c
+	return j.open
 }
 
-func (j *Journal) run(ended chan struct{}) {
-	defer close(ended)
+func (j *Journal) run(over chan struct{}) {
+	defer close(over)
 	defer j.owner.Busy(-1)
-	for c := j.cut(nil); c != nil; c = j.cut(c.changes) {
+	var used []Change
+	for c := j.cut(nil); c != nil; c = j.cut(used) {
 		j.write(c)
 		for _, s := range c.staged {
 			s.Queue.Committed(s.UpTo, c.err)
 		}
+		used, c.changes, c.staged = c.changes, nil, nil
 		c.finish()
 	}
 }
 
 func (j *Journal) write(c *Commit) {
-	if c.err = j.Err(); c.err != nil {
-		return
+	if j.Err() == nil {
+		if len(c.changes) == 0 {
+			return
+		}
+		err := j.store.Commit(c.changes)
+		if err == nil {
+			return
+		}
+		j.fail(err)
 	}
-	if err := j.store.Commit(c.changes); err != nil {
-		c.err = errs.Errorf("the store failed, and takes no more writes until the broker is opened again: %w", err)
-		j.failed.Store(c)
-		j.owner.Failed(err)
-	}
+	j.writeWhileFailing(c)
 }
 
 // cut closes the open commit and returns it. If there is none, the loop ends.
@@ -158,33 +203,39 @@ func (j *Journal) cut(used []Change) *Commit {
 	}
 	c := j.open
 	j.open = nil
+	if cut := j.crowded.Swap(nil); cut != nil {
+		close(*cut)
+	}
+	j.retryLater() // only now, so that a commit which was open at a failure fails too
 	if c == nil {
 		j.running, j.newest = nil, j.failed.Load()
 	}
 	return c
 }
 
-// Close commits what is left and closes the store.
+// Close commits what is left, with a last try for what is held, and closes the store.
 func (j *Journal) Close() error {
 	if j == nil {
 		return nil
 	}
-	closed := &Commit{done: make(chan struct{}), err: errs.Closed()}
-	close(closed.done)
 	j.mu.Lock()
+	j.closing = true
+	if j.retry != nil {
+		j.retry.Stop()
+	}
 	for j.running != nil {
 		running := j.running
 		j.mu.Unlock()
 		<-running
 		j.mu.Lock()
 	}
-	failure := j.Err()
-	j.failed.Store(closed)
+	j.closed = ended(errs.Closed())
+	j.failed.Store(j.closed)
 	j.mu.Unlock()
-	if err := j.store.Close(); err != nil && failure == nil {
+	if err := cmp.Or(j.writeHeld(), j.store.Close()); err != nil {
 		return errs.Errorf("closing the store: %w", err)
 	}
-	return failure
+	return nil
 }
 
 // PutDefinition stores d, under a new key if it has none, and returns that key. A
@@ -205,4 +256,13 @@ func (j *Journal) RemoveDefinition(key uint64) {
 	if key != 0 {
 		j.Append(Staged{}, Change{Op: RemoveDefinition, Definition: &Definition{Key: key}})
 	}
+}
+
+// RemoveMessages removes any number of messages at the store's pace, and returns the last commit.
+func (j *Journal) RemoveMessages(keys iter.Seq[uint64]) (last *Commit) {
+	for key := range keys {
+		_ = j.Throttle(context.Background())
+		last = j.Append(Staged{}, Change{Op: RemoveMessage, Record: Record{Key: key}})
+	}
+	return last
 }

@@ -73,6 +73,9 @@ func (s Source) With(more ...any) []any {
 	if s.Schedule != "" {
 		return append([]any{"schedule", s.Schedule}, more...)
 	}
+	if s.Queue == "" { // it is about the whole bus
+		return more
+	}
 	if b := s.Subscription; b != nil {
 		return append([]any{"queue", s.Queue, "exchange", b.Exchange, "pattern", b.Key}, more...)
 	}

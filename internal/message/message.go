@@ -62,6 +62,15 @@ func (e *Envelope) Read() *Details {
 	return e.Details
 }
 
+// Weight is about the bytes that e's headers take. Dying does not change it.
+func (e *Envelope) Weight() int {
+	const perHeader = 96
+	if e == nil || e.Details == nil {
+		return 0
+	}
+	return perHeader*len(e.Details.Headers) + 2*len(e.Details.Wire)
+}
+
 // HasOneKey reports whether there are no further routing keys.
 func (d *Details) HasOneKey() bool { return len(d.CC)+len(d.BCC) == 0 }
 

@@ -106,6 +106,7 @@ func (q Queue) Effective() Rules {
 		DeadLetterExchange: cmp.Or(own.DeadLetterExchange, policy.DeadLetterExchange),
 		DeadLetterKey:      cmp.Or(own.DeadLetterKey, policy.DeadLetterKey),
 		Overflow:           cmp.Or(own.Overflow, policy.Overflow),
+		DedupeFor:          own.DedupeFor,
 	}
 	if !r.DeadLetterExchange.Set {
 		r.DeadLetterKey = Optional[string]{}

@@ -13,7 +13,7 @@ import (
 // QueueView is as much of a queue as Go code can say: the fields of warren.Queue.
 type QueueView struct {
 	Name                                string
-	MessageTTL, Expires                 time.Duration
+	MessageTTL, Expires, DedupeFor      time.Duration
 	DeadLetter                          Route
 	MaxPriority                         uint8
 	NewestFirst                         bool
@@ -43,7 +43,8 @@ func (v QueueView) CheckRules() error {
 		return errs.Invalid("Overflow", "%d is not Refuse, Block or Evict", v.Overflow)
 	}
 	return cmp.Or(
-		errs.NotNegative("Expires", v.Expires), errs.NotNegative("MaxLength", v.MaxLength), errs.NotNegative("MaxBytes", v.MaxBytes),
+		errs.NotNegative("Expires", v.Expires), errs.NotNegative("DedupeFor", v.DedupeFor),
+		errs.NotNegative("MaxLength", v.MaxLength), errs.NotNegative("MaxBytes", v.MaxBytes),
 		CheckText("DeadLetter.Exchange", v.DeadLetter.Exchange), CheckText("DeadLetter.Key", v.DeadLetter.Key),
 	)
 }
@@ -53,6 +54,7 @@ func (v QueueView) Queue() Queue {
 	rules := Rules{
 		MessageTTL:         Optional[time.Duration]{Value: max(v.MessageTTL, 0), Set: v.MessageTTL != 0},
 		Expires:            unlessZero(v.Expires),
+		DedupeFor:          unlessZero(v.DedupeFor),
 		DeadLetterExchange: Optional[string]{Value: v.DeadLetter.Exchange, Set: v.DeadLetter != Route{}},
 		DeadLetterKey:      unlessZero(v.DeadLetter.Key),
 		MaxLength:          unlessZero(int64(v.MaxLength)),
@@ -69,7 +71,7 @@ func (v QueueView) Queue() Queue {
 func (q Queue) View() QueueView {
 	r := q.Effective()
 	v := QueueView{
-		Name: q.Name, MessageTTL: r.MessageTTL.Value, Expires: r.Expires.Value,
+		Name: q.Name, MessageTTL: r.MessageTTL.Value, Expires: r.Expires.Value, DedupeFor: r.DedupeFor.Value,
 		DeadLetter:  Route{r.DeadLetterExchange.Value, r.DeadLetterKey.Value},
 		MaxPriority: q.MaxPriority, NewestFirst: q.NewestFirst,
 		MaxLength: int(r.MaxLength.Value), MaxBytes: r.MaxBytes.Value,
@@ -92,6 +94,7 @@ func (q Queue) View() QueueView {
 func (q Queue) Updated(v QueueView) (Queue, error) {
 	shown, was, want := q.View(), q.Effective(), v.Queue()
 	rules := &q.Rules
+	rules.DedupeFor = want.Rules.DedupeFor
 	if v.MessageTTL != shown.MessageTTL {
 		rules.MessageTTL = want.Rules.MessageTTL
 	}
@@ -179,7 +182,7 @@ func difference[S comparable](have, want S) error {
 		return fmt.Sprintf("%+v", v)
 	}
 	field, advice := a.Type().Field(i).Name, "that cannot change, so use the same value or another name"
-	if slices.Contains([]string{"MessageTTL", "Expires", "DeadLetter", "MaxLength", "MaxBytes", "Overflow"}, field) {
+	if slices.Contains([]string{"MessageTTL", "Expires", "DedupeFor", "DeadLetter", "MaxLength", "MaxBytes", "Overflow"}, field) {
 		advice = "use the same value, or change it with Broker.Update, which keeps the messages"
 	}
 	return fmt.Errorf("%w: %s is %s, not %s; %s", errs.ErrConflict, field, show(a.Field(i)), show(b.Field(i)), advice)

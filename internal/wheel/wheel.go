@@ -125,12 +125,17 @@ func (s *slot[T]) divide() {
 	}
 }
 
-// Remove takes out the timer with that ID and due time, if there is one.
-func (w *Wheel[T]) Remove(id uint64, due int64) (value T, found bool) {
+func (w *Wheel[T]) slotOf(due int64) *slot[T] {
 	s, tick := w.all, tickOf(due)
 	for s != nil && s.finer != nil {
 		s = s.finer.slots[s.index(tick)]
 	}
+	return s
+}
+
+// Remove takes out the timer with that ID and due time, if there is one.
+func (w *Wheel[T]) Remove(id uint64, due int64) (value T, found bool) {
+	s := w.slotOf(due)
 	if s == nil {
 		return value, false
 	}
@@ -202,7 +207,7 @@ func (w *Wheel[T]) Pop(now int64) (Timer[T], bool) {
 // All yields the timers in no particular order, with their values in place.
 func (w *Wheel[T]) All() iter.Seq[Timer[*T]] {
 	return func(yield func(Timer[*T]) bool) {
-		w.all.each(func(s *slot[T]) bool {
+		w.all.each(0, func(s *slot[T]) bool {
 			for id, t := range s.timers.All() {
 				if !yield(Timer[*T]{id, t.due, &t.value}) {
 					return false
@@ -213,25 +218,47 @@ func (w *Wheel[T]) All() iter.Seq[Timer[*T]] {
 	}
 }
 
-// Soonest returns the first n timers by due time.
-func (w *Wheel[T]) Soonest(n int) []Timer[T] {
+// Find returns the value, in place, of the timer with that ID and due time, or nil.
+func (w *Wheel[T]) Find(id uint64, due int64) *T {
+	if s := w.slotOf(due); s != nil {
+		if t := s.timers.Find(id); t != nil {
+			return &t.value
+		}
+	}
+	return nil
+}
+
+// After returns the first n timers that fire after one with that ID and due time
+// would, in the order that they fire. It looks at no more than a few slots' timers.
+func (w *Wheel[T]) After(id uint64, due int64, n int) []Timer[T] {
 	var best []Timer[T]
-	cutoff := Never
+	tick, cutoff := tickOf(due), Never
 	trim := func() {
-		slices.SortFunc(best, func(a, b Timer[T]) int { return cmp.Or(cmp.Compare(a.Due, b.Due), cmp.Compare(a.ID, b.ID)) })
+		slices.SortFunc(best, func(a, b Timer[T]) int {
+			return cmp.Or(cmp.Compare(tickOf(a.Due), tickOf(b.Due)), cmp.Compare(a.ID, b.ID))
+		})
 		best = best[:min(n, len(best))]
 	}
-	w.all.each(func(s *slot[T]) bool {
+	w.all.each(tick, func(s *slot[T]) bool {
 		if len(best) >= n {
 			return false
 		}
-		for id, t := range s.timers.All() {
-			if t.due >= cutoff {
+		oneTick, from := s.soonest == s.latest, uint64(0)
+		if s.latest < tick {
+			return true
+		} else if oneTick && s.soonest == tick {
+			from = id
+		}
+		for other, t := range s.timers.From(from) {
+			at := tickOf(t.due)
+			if oneTick && len(best) >= n {
+				break
+			} else if at >= cutoff || at < tick || at == tick && other <= id {
 				continue
 			}
-			if best = append(best, Timer[T]{id, t.due, t.value}); len(best)/2 > n {
+			if best = append(best, Timer[T]{other, t.due, t.value}); len(best)/2 > n {
 				trim()
-				cutoff = best[n-1].Due
+				cutoff = tickOf(best[n-1].Due)
 			}
 		}
 		return true
@@ -240,13 +267,18 @@ func (w *Wheel[T]) Soonest(n int) []Timer[T] {
 	return best
 }
 
-// each visits the undivided slots, soonest first, until visit returns false.
-func (s *slot[T]) each(visit func(*slot[T]) bool) bool {
+// each visits the undivided slots from the one that tick is in, until visit returns false.
+func (s *slot[T]) each(tick int64, visit func(*slot[T]) bool) bool {
 	if s == nil || s.finer == nil {
 		return s == nil || visit(s)
 	}
-	for rest := s.finer.occupied; rest != 0; rest &= rest - 1 {
-		if !s.finer.slots[bits.TrailingZeros64(rest)].each(visit) {
+	first := s.index(tick)
+	for rest := s.finer.occupied >> first << first; rest != 0; rest &= rest - 1 {
+		i := bits.TrailingZeros64(rest)
+		if i != first {
+			tick = 0
+		}
+		if !s.finer.slots[i].each(tick, visit) {
 			return false
 		}
 	}

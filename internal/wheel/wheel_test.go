@@ -58,8 +58,13 @@ func (p *pair) compare(n int) {
 	slices.SortFunc(all, byID)
 	require.True(p.t, slices.Equal(p.timers, all))
 
-	slices.SortStableFunc(all, func(a, b Timer[uint64]) int { return cmp.Compare(a.Due, b.Due) })
-	require.True(p.t, slices.Equal(all[:min(n, len(all))], p.wheel.Soonest(n)), "the soonest %d", n)
+	slices.SortStableFunc(all, func(a, b Timer[uint64]) int { return cmp.Compare(RoundUp(a.Due), RoundUp(b.Due)) })
+	require.True(p.t, slices.Equal(all[:min(n, len(all))], p.wheel.After(0, 0, n)), "the first %d", n)
+	if half := len(all) / 2; half > 0 {
+		last, rest := all[half-1], all[half:]
+		require.Equal(p.t, last.Value, *p.wheel.Find(last.ID, last.Due))
+		require.True(p.t, slices.Equal(rest[:min(n, len(rest))], p.wheel.After(last.ID, last.Due, n)), "%d from the middle", n)
+	}
 	if len(all) == 0 {
 		require.Equal(p.t, Never, p.wheel.Next())
 	} else {
@@ -199,7 +204,7 @@ func TestOverdueTimersFireFirstAndInOrder(t *testing.T) {
 	_, found := w.Remove(3, 5)
 	assert.True(t, found)
 	assert.Zero(t, w.Next())
-	assert.Equal(t, []string{"later", "late"}, values(w.Soonest(2)))
+	assert.Equal(t, []string{"later", "late"}, values(w.After(0, 0, 2)))
 	assert.Equal(t, []string{"later", "late", "on time"}, values(popAll(&w, now+Tick)))
 }
 

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -29,7 +30,13 @@ func (p *program) compare(t *rapid.T) {
 			defs = append(defs, q.Queue)
 		}
 	}
-	require.Equal(t, stats, p.broker.Stats().Queues)
+	counts := p.broker.Stats().Queues
+	for name, s := range counts {
+		require.Equal(t, s.Ready == 0, s.Oldest.IsZero(), "%s: %+v", name, s)
+		s.Oldest = time.Time{}
+		counts[name] = s
+	}
+	require.Equal(t, stats, counts)
 	for _, x := range p.model.exchanges {
 		defs = append(defs, x)
 	}
@@ -54,6 +61,9 @@ func sortedText(defs []warren.Definition) (lines []string) {
 
 func (p *program) compareMessages(t *rapid.T, q *queue) {
 	peeked, err := p.broker.Peek(q.Name, math.MaxInt)
+	if p.model.closed && p.path != "" && errors.Is(err, warren.ErrClosed) {
+		return // some are only on disk
+	}
 	require.NoError(t, err)
 	next := func(want []*message, ordered bool, text func(*message) string) {
 		if len(want) == 0 {

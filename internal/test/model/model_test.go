@@ -293,7 +293,9 @@ func (b *model) fire(q *queue, at time.Duration) {
 	b.feeds(q, q)
 	due := filter(q.messages, func(m *message) bool { return q.deadline(m) == at })
 	if q.leaseEnd() == at {
-		b.open = b.open || len(due) > 0
+		for _, other := range b.queues { // a letter from another may still find it there
+			b.open = b.open || slices.ContainsFunc(other.messages, func(m *message) bool { return other.deadline(m) == at })
+		}
 		b.end(q, q.hasRoute() && !q.LikeRabbitMQ)
 		for other := range b.sources { // its name and bindings go in the middle of their moves
 			b.open = b.open || other != q && b.sources[other] != q

@@ -20,6 +20,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/disk"
+	"github.com/warren/warren/internal/bridge"
 )
 
 func TestMain(m *testing.M) {
@@ -128,7 +129,8 @@ func (p *program) open(t *rapid.T) {
 		p.broker = warren.New(logger)
 		return
 	}
-	b, err := disk.Open(p.path, logger)
+	cache, _ := bridge.Root.Option(bridge.Extension{NoCache: oneOf(t, "no cache", true, false)}).(warren.Option)
+	b, err := disk.Open(p.path, logger, cache)
 	require.NoError(t, err)
 	p.broker = b
 }
