@@ -81,7 +81,10 @@ func decodeBatch[T any](c *busCore, queue *string, leases []message.Lease) (batc
 	defer errs.Recover(&err) // a codec's
 	batch = make([]Message[T], len(leases))
 	for i, l := range leases {
-		if unfit := batch[i].fill(c, queue, l.Message()); unfit != nil {
+		m, from := &batch[i], l.Message()
+		if in, ok := from.Body.(*cell[T]); ok && !from.Shared { // as fill would, without the call
+			m.Body, m.about = in.value, describe(queue, from)
+		} else if unfit := m.fill(c, queue, from); unfit != nil {
 			misfits, err = append(misfits, i), wrongType{unfit}
 		}
 	}
