@@ -72,6 +72,9 @@ func (c *busCore) configure(opts []Option) {
 func (c *busCore) connect(bus Bus, transport bridge.Transport) {
 	c.transport = transport
 	c.handlers.Use(transport)
+	if c.broker != nil {
+		c.handlers.OnClose(c.broker.schedules.close)
+	}
 	c.direct = c.broker != nil && c.handlers.Err() == nil &&
 		!slices.ContainsFunc(c.hooks, func(k Hooks) bool { return k.Publish != nil }) &&
 		!slices.ContainsFunc(c.extensions, func(x bridge.Extension) bool { return x.Fault != nil || x.Published != nil })

@@ -91,8 +91,8 @@ func decodeBatch[T any](c *busCore, queue *string, leases []message.Lease) (batc
 	return batch, misfits, err
 }
 
-// settleBatch settles a batch that was snoozed, and logs one that failed.
-func (f *failures) settleBatch(call *handler.Call, leases []message.Lease, err error) (settled bool) {
+// settleBatch settles a batch that was snoozed, and logs the first failure of any other.
+func (f *failures) settleBatch(call *handler.Call, leases []message.Lease, isPart bool, err error) (settled bool) {
 	if says[snooze](err) && !says[rejection](err) {
 		for _, l := range leases {
 			f.settle(call, l, err)
@@ -105,6 +105,8 @@ func (f *failures) settleBatch(call *handler.Call, leases []message.Lease, err e
 	} else if call.Err() != nil {
 		return false // it was cut short, and goes back to its queue
 	}
-	f.bus.log.Repeated(call, slog.LevelWarn, "warren: a batch failed, and is tried again in halves", f.source, attributes...)
+	if !isPart {
+		f.bus.log.Repeated(call, slog.LevelWarn, "warren: a batch failed, and is tried again in halves", f.source, attributes...)
+	}
 	return false
 }

@@ -95,7 +95,7 @@ func TestOnlyAMessageThatFailsAloneUsesAnAttempt(t *testing.T) {
 				r.saw("axbc@0s", "ax@0s", "a@0s", "x@0s", "bc@0s", "x@1m1s")
 				r.yields("dlq", "x")
 				assert.Equal(r, []uint64{3, 1}, []uint64{r.stats("q").Acked, r.stats("q").Retried})
-				assert.Equal(r, 2, r.logged("a batch failed"))
+				assert.Equal(r, 1, r.logged("a batch failed"))
 			})
 		})
 	}

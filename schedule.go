@@ -378,6 +378,16 @@ func (all *schedules) remove(s *schedule) {
 	}
 }
 
+// close does not wait for a schedule that is in a hook, which may be the caller.
+func (all *schedules) close() {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, s := range all.running {
+		s.cancel()
+	}
+	clear(all.running)
+}
+
 // Schedules implements [bridge.Inspector].
 func (a adapter) Schedules() (list []bridge.Schedule) {
 	all := &a.b.schedules

@@ -313,6 +313,22 @@ func TestScheduleGoesThroughHooks(t *testing.T) {
 	})
 }
 
+func TestCloseEndsTheContextOfASchedulesHook(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.open(warren.WithHooks(warren.Hooks{Publish: func(ctx context.Context, _ warren.Route, _ *warren.Properties, _ func(context.Context) error) error {
+			<-ctx.Done()
+			r.note("ended")
+			return ctx.Err()
+		}}))
+		r.declare(warren.Queue{Name: "q"})
+		r.schedule(hourly, toQ)
+		r.pass(90 * time.Minute)
+		r.ok(r.Close())
+		r.saw("ended@1h30m0s")
+		assert.Empty(r, bridge.Root.Inspector(r.Broker).Schedules())
+	})
+}
+
 func TestEachScheduledMessageHasItsOwnBytes(t *testing.T) {
 	inMemory(t, func(r *rig) {
 		r.declare(warren.Queue{Name: "q"})

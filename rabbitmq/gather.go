@@ -38,13 +38,15 @@ func (c *client) ConsumeBatches(ctx context.Context, want bridge.ConsumeSpec) (b
 func (g *gatherer) Gather(worker int, to []message.Lease, most int) ([]message.Lease, error) {
 	taken, err := g.takeUpTo(worker, most)
 	for _, d := range taken {
-		// What came on a closed channel is back in its queue.
-		if !d.source.IsClosed() && !d.intercept() {
+		if !d.Lapsed() && !d.intercept() {
 			to = append(to, d)
 		}
 	}
 	return to, err
 }
+
+// Lapsed implements [bridge.Lapsing].
+func (d *delivery) Lapsed() bool { return d.source.IsClosed() }
 
 func (g *gatherer) takeUpTo(worker, most int) ([]*delivery, error) {
 	g.mu.Lock()

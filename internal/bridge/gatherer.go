@@ -12,6 +12,12 @@ type Batcher interface {
 	ConsumeBatches(ctx context.Context, spec ConsumeSpec) (Gatherer, error)
 }
 
+// Lapsing is a lease that its transport can take back.
+type Lapsing interface {
+	// Lapsed reports whether the message is in its queue again, and needs no settling.
+	Lapsed() bool
+}
+
 // Gatherer is a Consumer whose workers call Gather in place of Next. Any of them
 // may settle a lease.
 type Gatherer interface {

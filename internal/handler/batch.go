@@ -22,8 +22,8 @@ type BatchJob struct {
 	Timers *clock.Timers
 	Handle func(context.Context, []message.Lease) error
 	// Fail hears of the error of a call with several messages. Unless it settles
-	// them, they are tried again in halves.
-	Fail func(*Call, []message.Lease, error) (settled bool)
+	// them, they are tried again in halves. isPart says that they failed in a larger batch.
+	Fail func(call *Call, leases []message.Lease, isPart bool, err error) (settled bool)
 }
 
 // Apart is Handle's answer if it has not started on a batch, which must be split
@@ -60,6 +60,9 @@ func (g *gathering) room() int {
 func (g *gathering) add(fresh, into []message.Lease) []message.Lease {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if len(g.leases) > 0 && hasLapsed(g.leases[0]) { // or they would meet their own redeliveries
+		g.leases = slices.DeleteFunc(g.leases, hasLapsed)
+	}
 	g.leases = append(g.leases, fresh...)
 	now, hurry := g.Timers.Clock.Now(), g.Wait == 0 || g.consumer.isStopping()
 	if len(g.leases) >= g.Size || hurry || g.due != 0 && g.due <= now {
@@ -72,6 +75,11 @@ func (g *gathering) add(fresh, into []message.Lease) []message.Lease {
 		g.timer.Set(g.due)
 	}
 	return into
+}
+
+func hasLapsed(l message.Lease) bool {
+	lapsing, ok := l.(bridge.Lapsing)
+	return ok && lapsing.Lapsed()
 }
 
 func (g *gathering) take(into []message.Lease, most int) []message.Lease {
@@ -198,13 +206,14 @@ func (r *batchRunner) settle(err error) {
 		r.split(part, alone)
 		return
 	}
+	isPart := r.started
 	r.started = true
 	switch {
 	case err == nil:
 		c.supervisor.noteUnsettled(c.Source, g.feed.Ack(part))
 	case len(part) == 1:
 		c.job.Fail(call, part[0], err)
-	case !g.Fail(call, part, err):
+	case !g.Fail(call, part, isPart, err):
 		r.split(part, nil)
 	}
 }
