@@ -25,8 +25,16 @@ type contender struct {
 	// figure for each metric.
 	run func() []float64
 	// atMost is the target for each metric: the first contender's figure over
-	// this one's. Zero or absent is no target.
+	// this one's, or with no other contender the figure itself. Zero or absent is
+	// no target.
 	atMost []float64
+}
+
+func (c contender) target(metric int) float64 {
+	if metric < len(c.atMost) {
+		return c.atMost[metric]
+	}
+	return 0
 }
 
 var benchmarks []benchmark
@@ -57,14 +65,15 @@ func (b benchmark) measure(who *regexp.Regexp) (rows []comparison) {
 			return percentile(all, 50)
 		}
 		if len(contenders) == 1 {
-			rows = append(rows, comparison{work: b.name, metric: metric, ours: figure(0)})
-		}
-		for i := 1; i < len(contenders); i++ {
-			row := comparison{work: b.name, metric: metric, ours: figure(0), peer: contenders[i].name, theirs: figure(i)}
-			if m < len(contenders[i].atMost) {
-				row.atMost = contenders[i].atMost[m]
+			row := comparison{work: b.name, metric: metric, ours: figure(0)}
+			if len(b.contenders) == 1 {
+				row.atMost = contenders[0].target(m)
 			}
 			rows = append(rows, row)
+		}
+		for i := 1; i < len(contenders); i++ {
+			peer := contenders[i]
+			rows = append(rows, comparison{work: b.name, metric: metric, ours: figure(0), peer: peer.name, theirs: figure(i), atMost: peer.target(m)})
 		}
 	}
 	return rows
@@ -88,7 +97,7 @@ func (c comparison) String() string {
 	}
 	if c.atMost > 0 {
 		target = "≤ " + figure(c.atMost) + ", met"
-		if c.ours > c.atMost*c.theirs {
+		if c.peer == "" && c.ours > c.atMost || c.peer != "" && c.ours > c.atMost*c.theirs {
 			target = "≤ " + figure(c.atMost) + ", **missed**"
 		}
 	}

@@ -114,13 +114,17 @@ func (d durable) bareFile() []float64 {
 	return cost
 }
 
-func (d durable) jetStream() []float64 {
+func startSyncedStream() (js jetstream.JetStream, stream jetstream.Stream, stop func()) {
 	nc, stop := startNATS(func(o *server.Options) { o.JetStream, o.SyncAlways, o.MaxPayload = true, true, 2<<20 })
-	defer stop()
-	js := must(jetstream.New(nc))
-	stream := must(js.CreateStream(ctx, jetstream.StreamConfig{
+	js = must(jetstream.New(nc))
+	return js, must(js.CreateStream(ctx, jetstream.StreamConfig{
 		Name: "events", Subjects: []string{"created"}, Storage: jetstream.FileStorage, Retention: jetstream.WorkQueuePolicy,
-	}))
+	})), stop
+}
+
+func (d durable) jetStream() []float64 {
+	js, stream, stop := startSyncedStream()
+	defer stop()
 	n := scaled(min(d.messages, 4000)) // it syncs each message
 	cost := d.time(n, func(body []byte) {
 		sent := must(js.PublishAsync("created", body))
