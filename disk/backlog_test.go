@@ -20,6 +20,7 @@ var reminders = flag.Int("reminders", 50_000, "messages of 1 KB to store, and to
 func liveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
+	runtime.GC() // the first leaves what pools held
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
@@ -42,15 +43,18 @@ func TestRemindersTakeLittleRoomAndNoMemory(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, s.Load(nil, func(*journal.Summary) {}))
 	}
+	shrink := func() {
+		for more := true; more; more = s.shrinkStep() {
+			peak = max(peak, disk.used())
+		}
+	}
 	commit := func(keys []uint64, change func(uint64) journal.Change) {
 		var changes []journal.Change
 		for _, key := range keys {
 			changes = append(changes, change(key))
 		}
 		require.NoError(t, s.Commit(changes))
-		for more := true; more; more = s.shrinkStep() {
-			peak = max(peak, disk.used())
-		}
+		shrink()
 	}
 	reached := func(stage string) {
 		require.NoError(t, s.flush())
@@ -81,11 +85,16 @@ func TestRemindersTakeLittleRoomAndNoMemory(t *testing.T) {
 	reached("cancelled")
 	read := 0
 	for part := range slices.Chunk(byDue[n/10:], batch) {
+		if read > n*size*8/10 { // so that it shrinks at the earliest, when the copy is largest
+			require.NoError(t, s.flush())
+		}
 		require.NoError(t, s.Read(part, func(_ uint64, body []byte, _ *message.Envelope) { read += len(body) }))
 		commit(part, mark)
 		commit(part, remove)
 	}
 	reached("delivered")
+	shrink()
+	assert.Less(t, fileSize(t, disk.path), int64(1<<20))
 	runtime.KeepAlive(keys)
 	runtime.KeepAlive(byDue)
 	assert.Equal(t, (n-n/10)*size, read)

@@ -88,7 +88,7 @@ func (s *store) beginBackup(ctx context.Context) (*backup, error) {
 			return nil, err
 		}
 	}
-	if err := s.main.mapAhead(16 * int64(s.transactionBytes)); err != nil {
+	if err := s.main.mapAhead(); err != nil {
 		s.tidySoon()
 		return nil, err
 	}
@@ -243,8 +243,8 @@ func (all *backups) hurry() {
 
 // mapAhead has bbolt map several times the file. That can then double before a
 // backup has to spill, and grow on while it does.
-func (m *mainFile) mapAhead(slack int64) error {
-	size := m.used.Load() + slack
+func (m *mainFile) mapAhead() error {
+	size := m.used.Load() + 16*int64(m.transactionBytes) // a small file soon doubles
 	// Addresses are scarce in 32 bits, and on Windows the file is as long as its map.
 	if m.mapSize < 3*size && !m.backups.running() && bits.UintSize == 64 && runtime.GOOS != "windows" {
 		m.mapSize = 4 * size

@@ -43,7 +43,7 @@ func (w *writer) release(key uint64) {
 // settleReferences stores the new contents, and removes those that nothing refers to.
 func (w *writer) settleReferences() error {
 	for _, key := range slices.Sorted(maps.Keys(w.references)) {
-		w.lookups++
+		w.lookedUp()
 		r := w.references[key]
 		copies, err := w.copiesOf(key)
 		if err != nil {
@@ -107,7 +107,7 @@ func (w *writer) removeContent(key uint64) error {
 		if found, err := w.contents.remove(pieceKey(key, n)); !found || err != nil {
 			return err
 		}
-		w.lookups++
+		w.lookedUp()
 	}
 }
 

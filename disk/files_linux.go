@@ -2,7 +2,9 @@ package disk
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,6 +31,15 @@ func (f osFile) call(name string, call func(fd int) error) error {
 			return &fs.PathError{Op: name, Path: f.Name(), Err: err}
 		}
 	}
+}
+
+// residentFileBytes is how much of the process's resident memory is mapped files,
+// or zero if the kernel does not say.
+func residentFileBytes() int64 {
+	var size, resident, shared int64
+	pages, _ := os.ReadFile("/proc/self/statm")
+	_, _ = fmt.Sscan(string(pages), &size, &resident, &shared)
+	return shared * int64(os.Getpagesize())
 }
 
 // releasePages takes the pages of a mapped file out of the process's resident

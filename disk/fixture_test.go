@@ -80,7 +80,7 @@ func load(path string) (stored, error) {
 }
 
 // small makes little data go a long way, and leaves the maintenance to the test.
-var small = tuning{segmentBytes: 48 << 10, segmentChanges: 500, transactionBytes: 64 << 10, leastReserve: 64 << 10}
+var small = tuning{segmentBytes: 48 << 10, segmentChanges: 500, transactionBytes: 64 << 10, leastReserve: 64 << 10, mostMapped: 4 << 20}
 
 // newStore returns a store that is ready for commits.
 func newStore(t testing.TB, path string) *store {

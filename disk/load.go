@@ -1,7 +1,7 @@
 package disk
 
 import (
-	"cmp"
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"maps"
@@ -36,7 +36,7 @@ type loader struct {
 	seen    tally
 	logged  []uint64 // the keys in the overlays that are still to come, in order
 	summary journal.Summary
-	coder   coder
+	states  stateReader
 	copies  map[uint64]int // of each content that is apart, if version 1 has not counted them
 
 	tx                   *bolt.Tx
@@ -200,7 +200,10 @@ func (l *loader) overlaid(m *entry, exists bool) error {
 
 func (l *loader) summarize(m *entry) (err error) {
 	s := &l.summary
-	s.Key, s.Queue, s.Content, s.Size = m.key, m.queue, cmp.Or(m.apart, m.key), len(m.body)
+	s.Key, s.Queue, s.Content, s.Size = m.key, m.queue, m.key, len(m.body)
+	if m.apart != 0 {
+		s.Content = m.apart
+	}
 	if m.apart != 0 && m.label == nil { // one from the log has its content
 		if l.copies != nil {
 			l.copies[m.apart]++
@@ -212,11 +215,29 @@ func (l *loader) summarize(m *entry) (err error) {
 	}
 	s.Priority = m.priority
 	if s.ID, s.Group, err = readIdentity(m.identity); err == nil {
-		err = l.coder.readState(m.key, m.state, &s.State)
+		err = l.states.read(m.key, m.state, &s.State)
 	}
 	if err != nil {
 		return unreadable(err, "message %d", m.key)
 	}
 	l.report(s)
 	return nil
+}
+
+// stateReader decodes a run of equal states only once. Messages that were
+// published together mostly have those, and decoding is a third of a Load.
+type stateReader struct {
+	coder
+	encoded []byte
+	last    journal.State // as for a key of zero
+}
+
+func (r *stateReader) read(key uint64, encoded []byte, s *journal.State) (err error) {
+	if !bytes.Equal(encoded, r.encoded) || r.last.Served != nil { // which the broker keeps
+		r.encoded = append(r.encoded[:0], encoded...)
+		err = r.readState(0, encoded, &r.last)
+	}
+	*s = r.last
+	s.Order += key
+	return err
 }

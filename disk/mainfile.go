@@ -15,9 +15,9 @@ import (
 // mainFile is the bbolt database. One goroutine at a time may change it, while
 // any may call view and makeRoom.
 type mainFile struct {
-	files        fileSystem
-	path         string
-	leastReserve int64
+	files fileSystem
+	path  string
+	tuning
 
 	mu     sync.RWMutex // locked to replace db and file, and read-locked to use them
 	db     *bolt.DB
@@ -32,7 +32,9 @@ type mainFile struct {
 	sizing     sync.Mutex
 	allocated  int64
 
-	mapped  atomic.Int64 // about how much of bbolt's memory map has been touched
+	lookups        atomic.Int64 // in bbolt's memory map, since touch last asked
+	othersResident atomic.Int64 // of the process's mapped files, with this one's pages released
+
 	backups backups
 }
 
@@ -180,13 +182,13 @@ func (m *mainFile) update(change func(*writer) error) error {
 		if err != nil {
 			return err
 		}
+		w.lookedUp = func() { m.touch(tx, 1) }
 		if err := change(w); err != nil {
 			return err
 		}
 		if err := w.finish(); err != nil {
 			return err
 		}
-		m.touch(tx, w.lookups)
 		m.suspect = true
 		return m.files.commit(tx)
 	})
@@ -211,13 +213,21 @@ func (m *mainFile) updateLast(change func(*writer) error) error {
 	})
 }
 
-// touch counts lookups in bbolt's memory map, and now and then releases the
-// pages that they have brought in. Or else the process would seem to hold as
-// much memory as the file is large.
+// touch counts lookups in bbolt's memory map, and releases the pages that they
+// have brought in once those are many. Or else the process would seem to hold as
+// much memory as the file is large. How many one lookup brings depends on the
+// kernel, so it is asked.
 func (m *mainFile) touch(tx *bolt.Tx, lookups int) {
-	const perLookup, most = 128 << 10, 256 << 20 // the kernel maps a page's neighbours too
-	if m.mapped.Add(int64(lookups)*perLookup) > most && tx.Size() > most {
-		m.mapped.Store(0)
+	const askAfter = 64
+	if m.lookups.Add(int64(lookups)) < askAfter || tx.Size() <= m.mostMapped {
+		return
+	}
+	m.lookups.Store(0)
+	resident := residentFileBytes()
+	if resident > m.othersResident.Load()+m.mostMapped {
 		releasePages(tx.DB().Info().Data, tx.Size())
+		m.othersResident.Store(residentFileBytes())
+	} else if resident < m.othersResident.Load() {
+		m.othersResident.Store(resident)
 	}
 }

@@ -9,7 +9,7 @@ import (
 // fall in. It returns those that its budget did not reach.
 func (w *writer) changeMessages(edits []edit) ([]edit, error) {
 	for len(edits) > 0 && w.hasBudget() {
-		w.lookups++
+		w.lookedUp()
 		key, value := w.blocks.records.Cursor().Seek(keyOf(edits[0].key))
 		if key == nil {
 			return w.appendMessages(edits)

@@ -43,9 +43,7 @@ func (s *store) readBatch(r *messageReader, keys []uint64) error {
 	}
 	return s.main.view(func(tx *bolt.Tx) error {
 		s.main.prefetchBlocks(tx, rest)
-		lookups, err := r.readStored(tx, rest)
-		s.main.touch(tx, lookups)
-		return err
+		return r.readStored(tx, rest, s.main.touch)
 	})
 }
 
@@ -106,32 +104,34 @@ func (r *messageReader) add(key uint64, c *content, body []byte) error {
 }
 
 // readStored reads keys, which are in order, from the main file.
-func (r *messageReader) readStored(tx *bolt.Tx, keys []uint64) (lookups int, err error) {
+func (r *messageReader) readStored(tx *bolt.Tx, keys []uint64, touch func(tx *bolt.Tx, lookups int)) error {
 	blocks, amendments := tx.Bucket(messagesBucket).Cursor(), tx.Bucket(amendmentsBucket)
-	for ; len(keys) > 0; lookups++ {
+	for len(keys) > 0 {
 		key, value := blocks.Seek(keyOf(keys[0]))
 		if key == nil {
 			break
 		}
 		block, err := unseal(key, value)
 		if err != nil {
-			return lookups, err
+			return err
 		}
 		amended, err := getRecord(amendments, key)
 		if err != nil {
-			return lookups, err
+			return err
 		}
 		within, _ := slices.BinarySearch(keys, binary.BigEndian.Uint64(key)+1)
 		before := len(r.found)
 		if err := r.readBlock(tx, readAmended(block, amended), keys[:within]); err != nil {
-			return lookups, err
+			return err
 		}
+		lookups := 1
 		for _, m := range r.found[before:] {
 			lookups += len(m.body) / pieceSize
 		}
+		touch(tx, lookups)
 		keys = keys[within:]
 	}
-	return lookups, nil
+	return nil
 }
 
 func (r *messageReader) readBlock(tx *bolt.Tx, block amendedBlock, keys []uint64) (err error) {

@@ -48,7 +48,11 @@ func BenchmarkRandomRead(b *testing.B) {
 func BenchmarkLoad(b *testing.B) {
 	const messages = 500_000
 	s, _ := newStoreOn(b, newPath(b), unsyncedFiles{}, defaults)
-	fill(b, s, messages, 64)
+	commitEach(b, s, fill(b, s, messages, 0), func(key uint64) journal.Change {
+		r := plain(key, 64)
+		r.Due = -1.8e9
+		return put(r)
+	})
 	require.NoError(b, s.Close())
 	for b.Loop() {
 		s, err := openStore(s.main.path, unsyncedFiles{}, defaults)

@@ -50,11 +50,12 @@ type tuning struct {
 
 	transactionBytes int   // about the most that one bbolt transaction writes
 	leastReserve     int64 // see mainFile.reserve
+	mostMapped       int64 // see mainFile.touch
 }
 
 var defaults = tuning{
 	segmentBytes: 4 << 20, segmentChanges: 1 << 16, segmentAge: time.Second,
-	transactionBytes: 4 << 20, leastReserve: 512 << 10,
+	transactionBytes: 4 << 20, leastReserve: 512 << 10, mostMapped: 256 << 20,
 }
 
 // openStore locks a store and finds out what it is. It changes nothing that was there.
@@ -72,7 +73,7 @@ func openStore(path string, files fileSystem, t tuning) (*store, error) {
 		return nil, errors.Join(err, log.close(false))
 	}
 	s := &store{
-		tuning: t, log: log, main: &mainFile{files: files, path: path, leastReserve: t.leastReserve}, found: found,
+		tuning: t, log: log, main: &mainFile{files: files, path: path, tuning: t}, found: found,
 		active: newOverlay(), closing: make(chan struct{}),
 	}
 	switch len(found.overlays) {

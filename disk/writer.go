@@ -14,10 +14,10 @@ type writer struct {
 
 	definitions, blocks, amendments, contents, shares bucket
 
-	budget  int                      // how many more bytes it may write, less a page for each that it changes
-	cramped bool                     // the file must not come to hold more
-	touched func(bucket, key []byte) // if set, is told of each record that changes
-	lookups int
+	budget   int                      // how many more bytes it may write, less a page for each that it changes
+	cramped  bool                     // the file must not come to hold more
+	touched  func(bucket, key []byte) // if set, is told of each record that changes
+	lookedUp func()                   // is told of each lookup in the memory map
 
 	references map[uint64]reference // to the contents that are kept apart
 	block      blockBuilder
@@ -26,7 +26,7 @@ type writer struct {
 
 // newWriter gives a new file or one of version 1 the layout of this version.
 func newWriter(tx *bolt.Tx) (*writer, error) {
-	w := &writer{tx: tx, references: make(map[uint64]reference)}
+	w := &writer{tx: tx, lookedUp: func() {}, references: make(map[uint64]reference)}
 	if header := tx.Bucket(headerBucket); header != nil {
 		if err := getHeader(header.Get, tallyKey, &w.tally.records, &w.tally.checksums); err != nil {
 			return nil, err
