@@ -4,37 +4,62 @@ import "encoding/binary"
 
 // A block has at most one record of amendments, under the same key. It says
 // which of its messages have gone and which have a new state, so that neither
-// change has to write a body again.
+// change has to write a body again. Going takes only a bit, so that the reserve
+// has room for every message to go.
 
-func appendAmendment(data []byte, keyDelta uint64, state []byte, removed bool) []byte {
-	data = binary.AppendUvarint(data, keyDelta)
-	if removed {
-		return append(data, 0)
+// amendments builds that record.
+type amendments struct {
+	gone    []byte // a bit for each message, in order
+	states  []byte
+	lastKey uint64
+}
+
+func (a *amendments) remove(index int) {
+	for len(a.gone) <= index/8 {
+		a.gone = append(a.gone, 0)
 	}
-	return append(binary.AppendUvarint(data, uint64(len(state))+1), state...)
+	a.gone[index/8] |= 1 << (index % 8)
+}
+
+func (a *amendments) restate(key uint64, state []byte) {
+	a.states, a.lastKey = appendPart(binary.AppendUvarint(a.states, key-a.lastKey), state), key
+}
+
+// payload is nil if there are none, and has room to be sealed.
+func (a *amendments) payload() []byte {
+	size := len(a.gone) + len(a.states)
+	if size == 0 {
+		return nil
+	}
+	return append(appendPart(make([]byte, 0, binary.MaxVarintLen16+size+checksumSize), a.gone), a.states...)
 }
 
 // amendedBlock yields a block's messages as they are now.
 type amendedBlock struct {
-	block      blockReader
-	amendments coder
-	amendedKey uint64 // of the next amendment; zero: there is none
+	block       blockReader
+	gone        []byte
+	states      coder
+	restatedKey uint64 // of the next state; zero: there is none
+	yielded     uint
 
 	// Of the message that next has yielded:
-	amended, removed bool
+	restated, removed bool
 }
 
 func readAmended(block, amendments []byte) amendedBlock {
-	b := amendedBlock{block: readBlock(block), amendments: reader(amendments)}
+	b := amendedBlock{block: readBlock(block), states: reader(amendments)}
+	if len(amendments) > 0 {
+		b.gone = b.states.part()
+	}
 	b.advance()
 	return b
 }
 
 func (b *amendedBlock) advance() {
-	if b.amendments.left() == 0 {
-		b.amendedKey = 0
+	if b.states.left() == 0 {
+		b.restatedKey = 0
 	} else {
-		b.amendedKey += b.amendments.readUint()
+		b.restatedKey += b.states.readUint()
 	}
 }
 
@@ -44,13 +69,10 @@ func (b *amendedBlock) next(m *entry) bool {
 	if !b.block.next(m) {
 		return false
 	}
-	b.amended, b.removed = m.key == b.amendedKey, false
-	if b.amended {
-		if size := b.amendments.readUint(); size == 0 {
-			b.removed = true
-		} else {
-			m.state = b.amendments.take(size - 1)
-		}
+	b.removed = b.yielded/8 < uint(len(b.gone)) && b.gone[b.yielded/8]&(1<<(b.yielded%8)) != 0
+	b.yielded++
+	if b.restated = m.key == b.restatedKey; b.restated {
+		m.state = b.states.part()
 		b.advance()
 	}
 	return true
@@ -58,7 +80,7 @@ func (b *amendedBlock) next(m *entry) bool {
 
 // end returns the error of a reader that has yielded everything.
 func (b *amendedBlock) end() error {
-	if b.amendedKey != 0 || b.amendments.err != nil {
+	if b.restatedKey != 0 || b.states.err != nil {
 		return errMalformed
 	}
 	return b.block.err

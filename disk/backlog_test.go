@@ -30,10 +30,7 @@ func TestRemindersTakeLittleRoomAndNoMemory(t *testing.T) {
 	n, sizes := *reminders, unhurried
 	sizes.segmentBytes = min(sizes.segmentBytes, n*size/100) // the log is a fixed cost
 	sizes.transactionBytes, sizes.segmentChanges = sizes.segmentBytes, sizes.segmentBytes/64
-	keys := make([]uint64, n)
-	for i := range keys {
-		keys[i] = uint64(i + 1)
-	}
+	keys := keysUpTo(n)
 	byDue, disk, heapBefore, began := shuffled(keys), newFullDisk(t, 0), liveHeap(), time.Now()
 	var s *store
 	var peak int64
@@ -94,6 +91,7 @@ func TestRemindersTakeLittleRoomAndNoMemory(t *testing.T) {
 	}
 	reached("delivered")
 	shrink()
+	s.trimIfIdle()
 	assert.Less(t, fileSize(t, disk.path), int64(1<<20))
 	runtime.KeepAlive(keys)
 	runtime.KeepAlive(byDue)

@@ -89,8 +89,6 @@ type blockReader struct {
 
 func readBlock(payload []byte) blockReader { return blockReader{coder: reader(payload)} }
 
-func (b *blockReader) part() []byte { return b.take(b.readUint()) }
-
 // next reports false at the end of the block, or at an error.
 func (b *blockReader) next(m *entry) bool {
 	if b.left() == 0 {

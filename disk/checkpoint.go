@@ -75,12 +75,14 @@ func (p checkpointProgress) fraction() float64 {
 	return float64(p.total-p.left()) / float64(max(p.total, 1))
 }
 
+const mostHalvings = 8
+
 // checkpointStep makes one transaction. The caller holds working, and an
 // overlay is frozen.
 func (s *store) checkpointStep() error {
 	// A transaction may have failed for want of room, so the next tries are
-	// smaller. After the last halving each holds one block.
-	const halvingsAtOnce, mostHalvings = 4, 8
+	// smaller. After the last halving each holds one block, and only amends it.
+	const halvingsAtOnce = 4
 	_, frozen := s.overlays()
 	p := s.progress
 	if p.total == 0 {
@@ -109,11 +111,13 @@ func (s *store) checkpointStep() error {
 // log's position, so after a crash all of it is replayed.
 func (s *store) move(o *overlay, p checkpointProgress) (checkpointProgress, error) {
 	s.main.hurryBackupsNear(o.need)
-	allowed, cramped := s.main.allowance()
-	budget := int(min(allowed, int64(s.transactionBytes))) >> s.halvings
+	room := s.main.allowance(s.need())
 	err := s.main.update(func(w *writer) (err error) {
-		w.limit(budget)
-		w.cramped, w.touched = cramped, s.shrinking.touch
+		w.limit(room.bytes >> s.halvings)
+		w.cramped, w.touched = room.cramped, s.shrinking.touch
+		if room.sparing || s.halvings == mostHalvings {
+			w.leaveToSweep = s.sweeping.owe
+		}
 		if p.definitions, err = w.changeDefinitions(p.definitions, o.definitions); err != nil {
 			return err
 		}

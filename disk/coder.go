@@ -69,6 +69,8 @@ func (c *coder) take(n uint64) []byte {
 	return c.data[from:c.at:c.at]
 }
 
+func (c *coder) part() []byte { return c.take(c.readUint()) }
+
 func unsigned[T ~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64](c *coder, v *T) {
 	if !c.reading {
 		c.data = binary.AppendUvarint(c.data, uint64(*v))
@@ -114,7 +116,7 @@ func (c *coder) flags(flags ...*bool) {
 
 func (c *coder) text(s *string) {
 	if c.reading {
-		*s = string(c.take(c.readUint()))
+		*s = string(c.part())
 	} else {
 		c.data = append(binary.AppendUvarint(c.data, uint64(len(*s))), *s...)
 	}

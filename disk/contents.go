@@ -11,7 +11,7 @@ import (
 
 // A content that is large, or that several queues share, is kept apart from its
 // messages: as a block of one message, cut into pieces. If more than one message
-// refers to it, the shares bucket says how many do.
+// refers to it, the shares bucket says how many do, and likewise if none does.
 
 func pieceKey(content uint64, piece uint32) []byte {
 	return binary.BigEndian.AppendUint32(keyOf(content), piece)
@@ -50,6 +50,13 @@ func (w *writer) settleReferences() error {
 			return err
 		}
 		copies += r.change
+		if copies == 0 && w.leaveToSweep != nil {
+			w.leaveToSweep()
+			if err := w.shares.put(keyOf(key), []byte{0}); err != nil {
+				return err
+			}
+			continue
+		}
 		if err := w.setCopies(key, copies); err != nil {
 			return err
 		}

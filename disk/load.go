@@ -19,6 +19,7 @@ func (s *store) Load(definition func(journal.Definition), summary func(*journal.
 		err = l.load(definition)
 	}
 	if err == nil {
+		s.sweeping.owed = l.unswept
 		err = s.start(l.copies)
 	}
 	if err != nil {
@@ -34,6 +35,7 @@ type loader struct {
 	report func(*journal.Summary)
 
 	seen    tally
+	unswept bool     // it has a block or a content that no message needs
 	logged  []uint64 // the keys in the overlays that are still to come, in order
 	summary journal.Summary
 	states  stateReader
@@ -50,10 +52,17 @@ func (l *loader) load(definition func(journal.Definition)) error {
 		return err
 	}
 	// Once these are checked, bbolt can be trusted to look things up in them.
-	for _, name := range [][]byte{amendmentsBucket, contentsBucket, sharesBucket} {
+	for _, name := range [][]byte{amendmentsBucket, contentsBucket} {
 		if err := l.each(name, func(uint64, []byte) error { return nil }); err != nil {
 			return err
 		}
+	}
+	err := l.each(sharesBucket, func(_ uint64, copies []byte) error {
+		l.unswept = l.unswept || bytes.Equal(copies, []byte{0})
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	tx, err := l.db.Begin(false)
 	if err != nil {
@@ -137,12 +146,12 @@ func (l *loader) messages(tx *bolt.Tx) error {
 	var last uint64
 	err := l.each(messagesBucket, func(key uint64, payload []byte) error {
 		var m entry
-		block := readAmended(payload, l.amendmentsOf(key))
+		block, allGone := readAmended(payload, l.amendmentsOf(key)), true
 		for block.next(&m) {
 			if m.key <= last {
 				return errMalformed
 			}
-			last = m.key
+			last, allGone = m.key, allGone && block.removed
 			if err := l.stored(&m, !block.removed); err != nil {
 				return err
 			}
@@ -150,6 +159,7 @@ func (l *loader) messages(tx *bolt.Tx) error {
 		if last != key {
 			return errMalformed
 		}
+		l.unswept = l.unswept || allGone
 		return block.end()
 	})
 	for len(l.logged) > 0 && err == nil {

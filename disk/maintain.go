@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// maintenance schedules rounds of checkpoints and shrinking. While there is
+// maintenance schedules rounds of checkpoints, sweeping and shrinking. While there is
 // nothing to do it has no goroutine and no timer.
 type maintenance struct {
 	mu           sync.Mutex    // a leaf
@@ -89,7 +89,11 @@ func (s *store) tidy(aged bool) error {
 	if err := s.checkpoint(); err != nil {
 		return err
 	}
-	if s.shrinkStep() {
+	more, owed := s.sweepStep()
+	if owed {
+		s.tidySoon() // to see whether there is room
+	}
+	if more || s.shrinkStep() {
 		s.tidyNow()
 	} else if aged {
 		s.trimIfIdle()

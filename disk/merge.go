@@ -66,35 +66,39 @@ func (w *writer) changeBlock(key, value []byte, edits []edit) error {
 	if err != nil {
 		return unreadable(err, "block %x", key)
 	}
-	// Amendments take room, so on a full disk removals have to do without them.
-	if merged.gained || merged.goneBytes > 0 && (w.cramped || merged.goneBytes >= merged.keptBytes) {
+	w.keptBytes += merged.keptBytes
+	halfGone := merged.goneBytes >= merged.keptBytes
+	if merged.gained || halfGone && w.leaveToSweep == nil {
 		return w.replaceBlock(key, merged.kept)
 	}
-	if slices.Equal(merged.amendments, amendments) {
-		return nil
+	if halfGone {
+		w.leaveToSweep()
 	}
-	return w.amendments.put(key, withRoomToSeal(merged.amendments))
+	if amended := merged.amendments.payload(); !slices.Equal(amended, amendments) {
+		return w.amendments.put(key, amended)
+	}
+	return nil
 }
 
 // merged is what edits make of a block.
 type merged struct {
 	kept                 []entry
-	amendments           []byte
+	amendments           amendments
 	keptBytes, goneBytes int
 	gained               bool
 }
 
 func (w *writer) merge(old amendedBlock, edits []edit) (result merged, err error) {
 	const framing = 4 // the least that a message takes beyond its parts
-	result.kept, result.amendments = w.last.kept[:0], w.last.amendments[:0]
+	result.kept, result.amendments = w.last.kept[:0], amendments{gone: w.last.amendments.gone[:0], states: w.last.amendments.states[:0]}
 	var next entry
-	var lastAmended uint64
+	var index int // of the stored message
 	for more := old.next(&next); more || len(edits) > 0; {
 		var m entry
-		var exists, amended bool
+		var exists, restated bool
 		stored := more && (len(edits) == 0 || next.key <= edits[0].key)
 		if stored {
-			m, exists, amended = next, !old.removed, old.amended
+			m, exists, restated = next, !old.removed, old.restated
 			more = old.next(&next)
 		} else {
 			m.key = edits[0].key
@@ -103,7 +107,7 @@ func (w *writer) merge(old amendedBlock, edits []edit) (result merged, err error
 			e := edits[0]
 			e.marked = e.marked && !w.cramped // nobody has made room for marks
 			exists, edits = w.edit(e, &m, exists), edits[1:]
-			amended = amended || e.restated || e.marked || e.removed
+			restated = restated || e.restated || e.marked
 			result.gained = result.gained || e.put != nil
 		}
 		size := framing + len(m.state) + len(m.identity) + len(m.body)
@@ -112,10 +116,13 @@ func (w *writer) merge(old amendedBlock, edits []edit) (result merged, err error
 			result.keptBytes += size
 		} else if stored {
 			result.goneBytes += size
+			result.amendments.remove(index)
 		}
-		if stored && amended {
-			result.amendments = appendAmendment(result.amendments, m.key-lastAmended, m.state, !exists)
-			lastAmended = m.key
+		if stored && exists && restated {
+			result.amendments.restate(m.key, m.state)
+		}
+		if stored {
+			index++
 		}
 	}
 	w.last = result

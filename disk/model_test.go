@@ -34,12 +34,18 @@ func plain(key uint64, size int) journal.Record {
 }
 
 // fill commits the plain messages with the keys from 1 to n, and returns those.
-func fill(t testing.TB, s *store, n, size int) (keys []uint64) {
-	for key := range uint64(n) {
-		keys = append(keys, key+1)
-	}
+func fill(t testing.TB, s *store, n, size int) []uint64 {
+	keys := keysUpTo(n)
 	commitEach(t, s, keys, func(key uint64) journal.Change { return put(plain(key, size)) })
 	require.NoError(t, s.flush())
+	return keys
+}
+
+func keysUpTo(n int) []uint64 {
+	keys := make([]uint64, n)
+	for i := range keys {
+		keys[i] = uint64(i + 1)
+	}
 	return keys
 }
 

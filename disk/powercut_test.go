@@ -37,7 +37,7 @@ func TestAnyPowerCutOpensWithAllThatWasConfirmed(t *testing.T) {
 	}
 	t.Logf("%d cuts: %v", total, during)
 	if *cuts >= 600 {
-		for _, activity := range []string{"creation", "migration", "opening", "commit", "note", "checkpoint", "shrinking", "closing"} {
+		for _, activity := range []string{"creation", "migration", "opening", "commit", "note", "checkpoint", "sweeping", "shrinking", "closing"} {
 			require.NotZero(t, during[activity], "no cut during %s", activity)
 		}
 	}
@@ -96,7 +96,7 @@ func (r *cutRun) plugIn(path string, files image) {
 
 // maybeCut runs under the store's locks, so it must not end the test at once.
 func (r *cutRun) maybeCut() {
-	odds := map[string]int{"commit": 25, "note": 25, "checkpoint": 10, "opening": 8}[r.activity]
+	odds := map[string]int{"commit": 25, "note": 25, "checkpoint": 10, "sweeping": 10, "opening": 8}[r.activity]
 	if r.dice.IntN(max(odds, 3)) != 0 || r.t.Failed() {
 		return
 	}
@@ -251,9 +251,15 @@ func (r *cutRun) maintain() {
 	s := r.store
 	if r.IntN(3) == 0 {
 		r.activity = "checkpoint"
+		if r.IntN(8) == 0 {
+			s.halvings = mostHalvings // which leaves work for a sweep
+		}
 		s.freeze()
 		r.check(s.checkpoint())
+		s.halvings = 0
 	}
+	r.activity = "sweeping"
+	s.sweepStep()
 	r.activity = "shrinking"
 	s.trimIfIdle()
 	s.shrinkStep()

@@ -26,10 +26,7 @@ func (f *hintedFile) prefetch(at, size int64) {
 
 func TestReadPrefetchesItsMessagesAndLittleElse(t *testing.T) {
 	s, _ := newStoreOn(t, newPath(t), unsyncedFiles{}, unhurried)
-	var keys []uint64
-	for key := range uint64(10_000) { // which take two levels of branches
-		keys = append(keys, key+1)
-	}
+	keys := keysUpTo(10_000) // which take two levels of branches
 	tagged := func(key uint64) []byte { return append([]byte("key "), keyOf(key)...) }
 	commitEach(t, s, keys, func(key uint64) journal.Change {
 		r := plain(key, 1000)

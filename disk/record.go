@@ -136,8 +136,7 @@ func readIdentity(encoded []byte) (id, group []byte, err error) {
 		return nil, nil, nil
 	}
 	c := reader(encoded)
-	id = c.take(c.readUint())
-	group = c.take(c.readUint())
+	id, group = c.part(), c.part()
 	return id, group, c.end()
 }
 

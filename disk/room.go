@@ -95,16 +95,26 @@ func (m *mainFile) promise(d demand, bytes int64) error {
 	return err
 }
 
-// allowance returns how much a transaction can write and spare the reserve, and
-// whether the file is so full that it must not come to hold more than it does.
-func (m *mainFile) allowance() (bytes int64, cramped bool) {
+// allowance is what a transaction may do.
+type allowance struct {
+	bytes   int  // that it can write and spare the reserve
+	cramped bool // it must forget marks, for which nobody has made room
+	sparing bool // it must also leave what has gone for a sweep
+}
+
+// allowance leaves the tail's room to the changes that need it.
+func (m *mainFile) allowance(need int64) allowance {
 	reserve := m.reserve()
-	diskIsFull := m.makeRoom(reserve) != nil
+	diskIsFull := m.makeRoom(need+reserve) != nil
 	tail, free := m.tail(), m.free.Load()
-	if diskIsFull {
-		return tail / 8, free < reserve
+	bounded := func(bytes int64) int { return int(min(bytes, int64(m.transactionBytes))) }
+	switch {
+	case !diskIsFull:
+		return allowance{bytes: bounded((tail-reserve)/2 + reserve/8 + free/4)}
+	case tail >= need+reserve/4:
+		return allowance{bytes: bounded(tail / 8), cramped: free < reserve}
 	}
-	return (tail-reserve)/2 + reserve/8 + free/4, false
+	return allowance{bytes: bounded((tail + free) / 4), cramped: true, sparing: true}
 }
 
 // trim shortens the tail to at most keep bytes, if it can.

@@ -107,6 +107,48 @@ func TestFullDiskCanBeDrainedInAnyOrder(t *testing.T) {
 	}
 }
 
+// Removal in random order leaves the free pages in gaps that are too short for a leaf.
+func TestFullDiskCanBeDrainedWhenNoLeafFits(t *testing.T) {
+	for _, ending := range []string{"running", "killed", "given room"} {
+		t.Run(ending, func(t *testing.T) {
+			disk := newFullDisk(t, 0)
+			s, _ := newStoreOn(t, disk.path, disk, unhurried)
+			keys := shuffled(keysUpTo(3000))
+			for part := range slices.Chunk(keysUpTo(3000), 20) {
+				commitEach(t, s, part, func(key uint64) journal.Change { return put(plain(key, 7000+int(key%20/19)*largeBody)) })
+				require.NoError(t, s.flush())
+			}
+			require.NoError(t, s.Close())
+			disk.limit = disk.used()
+			s, _ = newStoreOn(t, disk.path, disk, unhurried)
+			drain := func(keys []uint64) {
+				for part := range slices.Chunk(keys, 30) {
+					commitEach(t, s, part, remove)
+					require.NoError(t, s.flush())
+				}
+			}
+			drain(keys[:2700])
+			require.NoError(t, s.tidy(true))
+			require.True(t, s.sweeping.owed, "every leaf has fitted")
+
+			if ending == "given room" {
+				disk.limit, s.sweeping.retryAt = 0, time.Time{}
+				tallyOf(t, s)
+				assert.Less(t, s.main.live(), int64(300*2*8000))
+			}
+			drain(keys[2700:])
+			if s.sweeping.retryAt = (time.Time{}); ending == "killed" {
+				kill(s)
+				s, _ = newStoreOn(t, disk.path, disk, unhurried)
+			}
+			require.NoError(t, s.tidy(true))
+			assert.Zero(t, tallyOf(t, s))
+			assert.Less(t, fileSize(t, disk.path), int64(1<<20))
+			require.NoError(t, s.Commit([]journal.Change{put(plain(5000, 1<<20))}))
+		})
+	}
+}
+
 func TestDelaysFallDueWhileAFullDiskIsDrained(t *testing.T) {
 	disk := newFullDisk(t, 24<<20)
 	s, _ := newStoreOn(t, disk.path, disk, unhurried)

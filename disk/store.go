@@ -28,6 +28,7 @@ type store struct {
 	working   sync.Mutex
 	failing   atomic.Bool // the last checkpoint failed
 	halvings  int         // of a transaction's size, after failures
+	sweeping  sweeping
 	shrinking shrinking
 
 	mu       sync.RWMutex

@@ -31,6 +31,7 @@ func TestStoreAgainstModel(t *testing.T) {
 					}
 					if m.IntN(4) == 0 {
 						m.checkReads(t, s)
+						s.halvings = m.IntN(2) * mostHalvings // which leaves work for a sweep
 						require.NoError(t, s.tidy(true))
 					}
 				}
@@ -53,9 +54,12 @@ func TestStoreAgainstModel(t *testing.T) {
 	}
 }
 
-// tallyOf checkpoints everything first.
+// tallyOf checkpoints and sweeps everything first.
 func tallyOf(t *testing.T, s *store) tally {
 	require.NoError(t, s.flush())
+	for more := true; more; {
+		more, _ = s.sweepStep()
+	}
 	var h header
 	require.NoError(t, s.main.view(func(tx *bolt.Tx) error { return h.read(tx.Bucket(headerBucket).Get) }))
 	return h.tally

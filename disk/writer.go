@@ -14,10 +14,12 @@ type writer struct {
 
 	definitions, blocks, amendments, contents, shares bucket
 
-	budget   int                      // how many more bytes it may write, less a page for each that it changes
-	cramped  bool                     // the file must not come to hold more
-	touched  func(bucket, key []byte) // if set, is told of each record that changes
-	lookedUp func()                   // is told of each lookup in the memory map
+	budget       int                      // how many more bytes it may write, less a page for each that it changes
+	cramped      bool                     // see allowance
+	leaveToSweep func()                   // if set, is called in place of clearing away what has gone
+	keptBytes    int                      // of the messages that stay in the blocks that it has looked at
+	touched      func(bucket, key []byte) // if set, is told of each record that changes
+	lookedUp     func()                   // is told of each lookup in the memory map
 
 	references map[uint64]reference // to the contents that are kept apart
 	block      blockBuilder
