@@ -141,8 +141,8 @@ func TestFullDiskCanBeDrainedWhenNoLeafFits(t *testing.T) {
 				kill(s)
 				s, _ = newStoreOn(t, disk.path, disk, unhurried)
 			}
-			require.NoError(t, s.tidy(true))
 			assert.Zero(t, tallyOf(t, s))
+			require.NoError(t, s.tidy(true))
 			assert.Less(t, fileSize(t, disk.path), int64(1<<20))
 			require.NoError(t, s.Commit([]journal.Change{put(plain(5000, 1<<20))}))
 		})

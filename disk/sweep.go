@@ -61,7 +61,7 @@ func (s *store) sweepStep() (more, owed bool) {
 	})
 	if err != nil {
 		const rest = 20 // so that such tries take little of the store's time
-		c.inVain, c.retryAt = true, time.Now().Add(rest*time.Since(began))
+		c.inVain, c.retryAt = room.sparing, time.Now().Add(rest*time.Since(began))
 		return false, true
 	}
 	*c = sweeping{owed: !done, at: at}
