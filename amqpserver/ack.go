@@ -45,6 +45,7 @@ func (ch *channel) acknowledge(m *wire.Method) (err error) {
 		c.settleByConsumer(verb, deliveries)
 	} else {
 		ch.tx.settleLater(verb, deliveries)
+		ch.uncommittedAcks.Add(int64(len(deliveries)))
 	}
 	return err
 }

@@ -22,6 +22,9 @@ var bindingReplies = map[wire.ID]wire.ID{
 func (ch *channel) changeBinding(m *wire.Method) error {
 	c := ch.conn
 	b, err := ch.bindingOf(m)
+	if err == nil {
+		err = c.permitBinding(b)
+	}
 	if err != nil {
 		return err
 	}

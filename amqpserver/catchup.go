@@ -1,6 +1,8 @@
 package amqpserver
 
 import (
+	"context"
+	"crypto/tls"
 	"net"
 	"sync/atomic"
 	"syscall"
@@ -8,15 +10,35 @@ import (
 	"github.com/warren/warren/internal/test/servertest"
 )
 
-// catchUp lets a test wait until the reader has run out of input. Only the
+// catchUp lets a test or the management API wait until the reader has run out of input. Only the
 // reader can know that, so it is asked. The first fields are under conn.mu.
 type catchUp struct {
-	waiters     []chan struct{}
+	caughtUp    chan struct{} // nil unless somebody waits
 	paused      bool
 	pausedUntil <-chan struct{}
 
 	asked          atomic.Bool
 	readSinceAsked int // bytes; used only by the reader
+}
+
+func catchUpWith(ctx context.Context, conns []*conn) {
+	asked := make(map[*conn]<-chan struct{})
+	for _, c := range conns {
+		// Waking the reader would fail a TLS handshake.
+		if _, secured := c.socket.(*tls.Conn); !secured || c.isOpen.Load() {
+			if done := c.askToCatchUp(); done != nil {
+				asked[c] = done
+			}
+		}
+	}
+	for c, done := range asked {
+		select {
+		case <-done:
+		case <-c.ended:
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // askToCatchUp returns a channel that is closed once the reader has handled all its
@@ -27,8 +49,10 @@ func (c *conn) askToCatchUp() <-chan struct{} {
 		c.mu.Unlock()
 		return nil
 	}
-	done := make(chan struct{})
-	c.waiters = append(c.waiters, done)
+	if c.caughtUp == nil {
+		c.caughtUp = make(chan struct{})
+	}
+	done := c.caughtUp
 	c.asked.Store(true)
 	c.mu.Unlock()
 	c.wakeReader()
@@ -59,10 +83,10 @@ func (c *conn) answerCatchUp() {
 }
 
 func (c *conn) releaseWaiters() {
-	for _, done := range c.waiters {
-		close(done)
+	if c.caughtUp != nil {
+		close(c.caughtUp)
 	}
-	c.waiters, c.readSinceAsked = nil, 0
+	c.caughtUp, c.readSinceAsked = nil, 0
 	c.asked.Store(false)
 }
 
@@ -84,6 +108,8 @@ func hasUnread(socket net.Conn) (unread bool) {
 	switch s := socket.(type) {
 	case servertest.Unread:
 		return s.Unread() > 0
+	case *tls.Conn:
+		return hasUnread(s.NetConn())
 	case syscall.Conn:
 		if raw, err := s.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) { unread = isReadable(fd) })

@@ -1,6 +1,7 @@
 package amqpserver
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/internal/amqp/wire"
@@ -13,7 +14,7 @@ type channel struct {
 	conn *conn
 	id   uint16
 
-	// Used only by the reader.
+	// Used only by the reader, which holds conn.mu to set what a listing shows.
 	closing                        bool   // the client has yet to answer channel.close
 	latestQueue                    string // what an empty queue name stands for
 	consumerPrefetch               int    // for each new consumer
@@ -24,6 +25,8 @@ type channel struct {
 	run                            confirmRun
 	tx                             *transaction
 	warnedOfRefusal, warnedOfDelay bool // each is logged once
+
+	uncommitted, uncommittedAcks atomic.Int64 // in tx
 
 	// Under conn.mu.
 	consumers      map[string]*consumer
@@ -65,7 +68,7 @@ func (c *conn) handleOnChannel(f wire.Frame) error {
 	case m.ID == wire.ChannelClose:
 		ch.reply(wire.ChannelCloseOk)
 	case m.ID == wire.ChannelCloseOk:
-		delete(c.channels, ch.id)
+		ch.forget()
 	case m.ID == wire.ChannelOpen:
 		return channelError.because("second 'channel.open' seen")
 	}
@@ -82,9 +85,17 @@ func (c *conn) openChannel(id uint16, m *wire.Method) error {
 		return notAllowed.because("number of channels opened (%d) has reached the negotiated channel_max (%d)", len(c.channels), c.channelMax)
 	}
 	ch := &channel{conn: c, id: id, consumers: make(map[string]*consumer)}
-	c.channels[id] = ch
+	if err := c.addChannel(ch); err != nil {
+		return err
+	}
 	ch.reply(wire.ChannelOpenOk)
 	return nil
+}
+
+func (ch *channel) forget() {
+	ch.conn.mu.Lock()
+	defer ch.conn.mu.Unlock()
+	delete(ch.conn.channels, ch.id)
 }
 
 func (ch *channel) handle(m *wire.Method) error {
@@ -134,7 +145,7 @@ func (ch *channel) handle(m *wire.Method) error {
 		ch.reply(wire.AccessRequestOk)
 	case wire.ChannelClose:
 		ch.cleanUp()
-		delete(ch.conn.channels, ch.id)
+		ch.forget()
 		ch.reply(wire.ChannelCloseOk)
 	case wire.ChannelOpen:
 		return channelError.because("second 'channel.open' seen")

@@ -13,9 +13,12 @@ import (
 var errClientClosed = errors.New("closed by the client")
 
 // shutDown tells the client that the server is closing. Any goroutine may call it.
-func (c *conn) shutDown() {
+func (c *conn) shutDown() { c.force(shutdown()) }
+
+// force closes the connection, and gives the client only a short time to answer.
+func (c *conn) force(why *exception) {
 	c.shuttingDown.Store(true)
-	c.cancel(shutdown())
+	c.cancel(why)
 	c.wakeReader()
 }
 
@@ -28,6 +31,8 @@ func (c *conn) abort() {
 // close ends the connection for the given reason, and returns once the writer has.
 func (c *conn) close(why error, writerDone <-chan struct{}) {
 	c.cleanUp()
+	c.isOpen.Store(false)
+	close(c.released)
 	c.closingSince = time.Now() // only now, so that a slow cleanup does not use up the client's time
 	c.closeHandshake(why)
 
@@ -52,6 +57,8 @@ func (c *conn) cleanUp() {
 		ch.cleanUp()
 	}
 	c.deleteExclusiveQueues()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.channels, c.acked, c.leases = nil, nil, nil // the socket may stay open for a while yet
 }
 

@@ -22,7 +22,9 @@ func (ch *channel) selectConfirms(m *wire.Method) error {
 	if ch.tx != nil {
 		return preconditionFailed.because("cannot switch from tx to confirm mode")
 	}
+	ch.conn.mu.Lock()
 	ch.confirms, ch.run.channel = true, ch
+	ch.conn.mu.Unlock()
 	ch.replyTo(m, &wire.Method{ID: wire.ConfirmSelectOk})
 	return nil
 }

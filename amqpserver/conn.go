@@ -11,6 +11,7 @@ import (
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/node"
 )
 
 // conn is one client's connection. It has two goroutines: the reader does all that
@@ -19,33 +20,42 @@ import (
 // so the broker is never called with mu held.
 type conn struct {
 	server   *Server
-	engine   bridge.Server
-	socket   net.Conn
+	node     *node.Node
+	socket   net.Conn // nil in a session
+	peer     net.Addr
 	id       uint64 // the owner of its exclusive queues
 	accepted time.Time
 
 	// Cancelling ctx ends the connection. If the cause is an exception, the client is told.
 	ctx          context.Context
 	cancel       context.CancelCauseFunc
-	shuttingDown atomic.Bool // the server or the broker is closing
+	shuttingDown atomic.Bool   // it is forced to close
+	released     chan struct{} // closed once it holds nothing in the broker
 	ended        chan struct{}
 
 	ackTimerFired  atomic.Bool  // the reader is to call enforceAckTimeouts
 	nextAckTimeout atomic.Int64 // the earliest configured deadline that it found; zero for none
 
 	// Fixed by the handshake.
-	user, vhost  string
-	capabilities map[string]any
-	frameMax     int
-	channelMax   uint16
-	heartbeat    time.Duration
+	login            node.Login
+	vhost            string // as the client named it
+	host             *node.Host
+	engine           bridge.Server // of host
+	mechanism        string
+	clientProperties map[string]any
+	capabilities     map[string]any
+	frameMax         int
+	channelMax       uint16
+	heartbeat        time.Duration
 
 	// Used only by the reader.
 	input
 	frames       wire.Reader
-	method       wire.Method     // the latest that was read
-	properties   wire.Properties // the latest that were read
-	channels     map[uint16]*channel
+	method       wire.Method         // the latest that was read
+	properties   wire.Properties     // the latest that were read
+	channels     map[uint16]*channel // changed under mu, for others to read
+	grant        node.Grant
+	grantAsOf    *node.State
 	exclusive    exclusiveQueues
 	pendingBytes int64           // of bodies that are incomplete or uncommitted
 	leases       []message.Lease // scratch space for settle
@@ -55,6 +65,9 @@ type conn struct {
 	confirming []*channel // channels with confirms to send
 	committed  []*channel // channels with a tx.commit-ok to send
 
+	isOpen  atomic.Bool // from the end of the handshake until it is released
+	blocked atomic.Bool // by an alarm
+
 	mu sync.Mutex
 	outbox
 	catchUp
@@ -63,12 +76,12 @@ type conn struct {
 // Several servers may share a broker, so owners are unique in the process.
 var lastConnID atomic.Uint64
 
-func newConn(s *Server, socket net.Conn) *conn {
+func newConn(ctx context.Context, s *Server, socket net.Conn) *conn {
 	c := &conn{
-		server: s, engine: bridge.Root.Server(s.Broker), socket: socket, id: lastConnID.Add(1),
-		accepted: time.Now(), ended: make(chan struct{}), channels: make(map[uint16]*channel),
+		server: s, node: s.node(), engine: bridge.Root.Server(s.Broker), socket: socket, id: lastConnID.Add(1),
+		accepted: time.Now(), released: make(chan struct{}), ended: make(chan struct{}), channels: make(map[uint16]*channel),
 	}
-	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	c.publishCtx = waitContext{Context: c.ctx, beforeWait: func() {
 		c.finishBatch()
 		c.setPaused(true, nil)
@@ -80,6 +93,7 @@ func newConn(s *Server, socket net.Conn) *conn {
 
 func (c *conn) serve() {
 	defer close(c.ended)
+	c.peer = c.socket.RemoteAddr() // it may wait, as for a proxy's header
 	writerDone := make(chan struct{})
 	go func() {
 		defer close(writerDone)
@@ -145,5 +159,5 @@ func (c *conn) handleOnConnection(f wire.Frame) error {
 }
 
 func (c *conn) warn(message string, args ...any) {
-	c.engine.Logger().Warn(message, append(args, "client", c.socket.RemoteAddr())...)
+	c.node.Log.Warn(message, append(args, "client", c.peer)...)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
@@ -15,10 +16,13 @@ import (
 // generatedName returns a random name as long as those that RabbitMQ makes.
 func generatedName(prefix string) string { return prefix + rand.Text()[:22] }
 
+var lastConsumer atomic.Uint64
+
 func (ch *channel) consume(m *wire.Method) error {
 	c := ch.conn
 	ch.consumed++
 	k := &consumer{channel: ch, number: ch.consumed, tag: m.ConsumerTag, noAck: m.NoAck, prefetch: ch.consumerPrefetch}
+	k.exclusive, k.args, k.order = m.Exclusive, m.Args, lastConsumer.Add(1)
 	if k.tag == "" {
 		k.tag = generatedName("amq.ctag-")
 	}
@@ -42,7 +46,7 @@ func (ch *channel) consume(m *wire.Method) error {
 
 func (ch *channel) attach(k *consumer, m *wire.Method) error {
 	c := ch.conn
-	q, err := ch.usableQueue(m.Queue)
+	q, err := ch.readableQueue(m.Queue)
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,9 @@ type consumer struct {
 	noAck        bool
 	prefetch     int    // zero: no limit
 	replyAddress string // of direct reply-to
+	exclusive    bool
+	args         map[string]any
+	order        uint64 // among all consumers in the process
 
 	// Under conn.mu.
 	resume, detach func() // nil until it is attached

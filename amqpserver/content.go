@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/node"
 )
 
 // incoming is the message that a channel is receiving, frame by frame.
@@ -22,6 +23,7 @@ type incoming struct {
 	message.Publishing
 	rawProperties []byte // that the envelope was made from
 	reusable      bool
+	permittedIn   *node.State // in which the user could publish it
 }
 
 type stage uint8
@@ -71,20 +73,42 @@ func (ch *channel) receiveHeader(payload []byte) error {
 	if err != nil {
 		return err
 	}
-	if most := uint64(ch.conn.engine.MaxMessageBytes()); size > most {
+	if err := ch.conn.checkSize(size); err != nil {
+		return err
+	}
+	in := &ch.incoming
+	in.stage, in.size, in.body = awaitingBody, int(size), []byte{}
+	env := in.Envelope
+	if in.reusable && env.Key == in.key && env.Exchange == in.exchange && bytes.Equal(in.rawProperties, properties) &&
+		in.permittedIn == ch.conn.node.State() {
+		return nil
+	}
+	return ch.newEnvelope(properties)
+}
+
+func (c *conn) checkSize(size uint64) error {
+	if most := uint64(c.engine.MaxMessageBytes()); size > most {
 		e := preconditionFailed.because("message size %d is larger than configured max size %d", size, most)
 		e.fatal = size > maxDiscardedBody
 		return e
 	}
-	in := &ch.incoming
-	in.stage, in.size, in.body = awaitingBody, int(size), []byte{}
-	if env := in.Envelope; in.reusable && env.Key == in.key && env.Exchange == in.exchange && bytes.Equal(in.rawProperties, properties) {
-		return nil
+	return nil
+}
+
+// newEnvelope makes the incoming message's envelope, if the user may publish it.
+func (ch *channel) newEnvelope(properties []byte) error {
+	c, in := ch.conn, &ch.incoming
+	in.permittedIn = c.node.State()
+	if err := c.permit(node.Write, c.exchangeNamed(in.exchange)); err != nil {
+		return err
 	}
-	if err = ch.readProperties(properties); err != nil && !errors.Is(err, wire.ErrMalformed) {
-		return cmp.Or(ch.conn.checkTakesPublishes(in.exchange), err) // RabbitMQ looks at the exchange first
+	switch err := ch.readProperties(properties); {
+	case errors.Is(err, wire.ErrMalformed):
+		return err
+	case err != nil:
+		return cmp.Or(c.checkTakesPublishes(in.exchange), err) // RabbitMQ looks at the exchange first
 	}
-	return err
+	return c.permitPublishKeys(in.Envelope)
 }
 
 // receiveBody allocates as bytes arrive, since the size in the header may be false.

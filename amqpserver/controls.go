@@ -1,6 +1,7 @@
 package amqpserver
 
 import (
+	"context"
 	"math"
 	"net"
 	"time"
@@ -55,6 +56,8 @@ func (c *conn) waitOutAlarm(alarm <-chan struct{}) error {
 			c.send(0, m)
 		}
 	}
+	c.blocked.Store(true)
+	defer c.blocked.Store(false)
 	notify(&wire.Method{ID: wire.ConnectionBlocked, Text: "low on memory"})
 	if err := c.pause(alarm, nil); err != nil {
 		return err
@@ -64,14 +67,9 @@ func (c *conn) waitOutAlarm(alarm <-chan struct{}) error {
 }
 
 func (t controls) CatchUp() {
-	defer t.server.forwarder.awaitIdle()
-	for _, c := range t.server.connections() {
-		if done := c.askToCatchUp(); done != nil {
-			select {
-			case <-done:
-			case <-c.ended:
-			}
-		}
+	catchUpWith(context.Background(), t.server.connections())
+	for _, f := range t.server.allForwarders() {
+		f.awaitIdle()
 	}
 }
 

@@ -82,7 +82,7 @@ func (ch *channel) holdIfDelayed(p *message.Publishing) (rest *message.Publishin
 	if delay == 0 {
 		return p, r, nil
 	}
-	if err := c.server.forwarder.start(c.engine); err != nil {
+	if err := c.server.forwarderOf(c.host.Broker).start(c.engine); err != nil {
 		return nil, r, err
 	}
 	for i, exchange := range holders {

@@ -49,6 +49,9 @@ func (c replyCode) because(format string, args ...any) *exception {
 
 func (e *exception) Error() string { return e.name + " - " + e.detail }
 
+// Reply implements [node.Refusal].
+func (e *exception) Reply() (code int, detail string) { return int(e.number), e.detail }
+
 func (e *exception) method(id wire.ID) *wire.Method {
 	text := e.Error()
 	if len(text) > math.MaxUint8 {

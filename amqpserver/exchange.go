@@ -9,6 +9,7 @@ import (
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/node"
 )
 
 func checkNotDefault(exchange string) error {
@@ -44,13 +45,19 @@ func (c *conn) ensureExchange(name string, m *wire.Method) (err error) {
 	if errors.Is(invalid, amqpmap.ErrExchangeType) {
 		return preconditionFailed.because("unknown exchange type '%s'", m.Type)
 	}
+	named := c.exchangeNamed(name)
+	if err := c.permit(node.Configure, named); err != nil {
+		return err
+	}
 	have, found := c.engine.Exchange(name)
 	if !found {
-		named := c.exchangeNamed(name)
 		if invalid != nil {
 			invalid = preconditionFailed.because("invalid arg for %v: %v", named, invalid)
 		}
-		if err := cmp.Or(checkNotReserved(named), checkNamesExchange(named, m.Args, amqpmap.AlternateExchange), invalid); err != nil {
+		if err := cmp.Or(
+			checkNotReserved(named), checkNamesExchange(named, m.Args, amqpmap.AlternateExchange),
+			c.permitRoute(named, m.Args[amqpmap.AlternateExchange]), invalid,
+		); err != nil {
 			return err
 		}
 		if have, err = c.engine.EnsureExchange(context.Background(), want); err != nil {
@@ -76,6 +83,9 @@ func (ch *channel) deleteExchange(m *wire.Method) error {
 	}
 	if strings.HasPrefix(name, "amq.") {
 		return accessRefused.because("deletion of system %v not allowed", c.exchangeNamed(name))
+	}
+	if err := c.permit(node.Configure, c.exchangeNamed(name)); err != nil {
+		return err
 	}
 	err := c.engine.DeleteExchange(context.Background(), name, m.IfUnused)
 	if errors.Is(err, errs.ErrInUse) {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,6 +34,36 @@ type forwarder struct {
 
 // forwardBatch is how many messages share one write to the store.
 const forwardBatch = 256
+
+// forwarderOf returns the forwarder of a virtual host's broker.
+func (s *Server) forwarderOf(b *warren.Broker) *forwarder {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.prepare()
+	if s.forwarders[b] == nil {
+		s.forwarders[b] = new(forwarder)
+	}
+	return s.forwarders[b]
+}
+
+func (s *Server) allForwarders() []*forwarder {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.forwarders))
+}
+
+// resumeForwarding is for stored brokers, which may hold delayed messages from their last run.
+func (s *Server) resumeForwarding() error {
+	for _, h := range s.node().State().Hosts() {
+		engine := bridge.Root.Server(h.Broker)
+		if _, found := engine.Queue(spec.DelayQueue, false); found {
+			if err := s.forwarderOf(h.Broker).start(engine); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
 
 // start declares the queue and attaches to it, unless that is done.
 func (f *forwarder) start(engine bridge.Server) error {

@@ -13,12 +13,9 @@ import (
 
 func (ch *channel) get(m *wire.Method) error {
 	c := ch.conn
-	q, err := ch.usableQueue(m.Queue)
+	q, err := ch.queueForGet(m.Queue)
 	if err != nil {
 		return err
-	}
-	if q.Quorum && q.SingleActive {
-		return resourceLocked.because(`cannot obtain access to locked %v. basic.get operations are not supported by <<"quorum">> queues with single active consumer`, c.queueNamed(q.Name))
 	}
 	l, taken, left, err := c.takeEncoded(q.Name)
 	if errors.Is(err, warren.ErrEmpty) {
@@ -49,6 +46,14 @@ func (ch *channel) get(m *wire.Method) error {
 	it.frames = frameOf(ch.id, &getOk)
 	c.push(it)
 	return nil
+}
+
+func (ch *channel) queueForGet(name string) (bridge.QueueState, error) {
+	q, err := ch.readableQueue(name)
+	if err == nil && q.Quorum && q.SingleActive {
+		err = resourceLocked.because(`cannot obtain access to locked %v. basic.get operations are not supported by <<"quorum">> queues with single active consumer`, ch.conn.queueNamed(q.Name))
+	}
+	return q, err
 }
 
 // takeEncoded takes the next message that can be encoded, and counts those left.

@@ -3,16 +3,15 @@ package amqpserver
 import (
 	"cmp"
 	"errors"
-	"net"
-	"net/netip"
 	"strings"
 	"time"
 
 	"github.com/warren/warren/internal/amqp/wire"
+	"github.com/warren/warren/internal/node"
 )
 
 // serverProperties claim to be RabbitMQ, because clients check product and parse version.
-func serverProperties() map[string]any {
+func serverProperties(cluster string) map[string]any {
 	capabilities := map[string]any{}
 	for _, name := range []string{
 		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
@@ -21,7 +20,7 @@ func serverProperties() map[string]any {
 		capabilities[name] = true
 	}
 	return map[string]any{
-		"product": "RabbitMQ", "version": "4.2.5", "platform": "Go", "cluster_name": "warren", "capabilities": capabilities,
+		"product": "RabbitMQ", "version": node.Version, "platform": "Go", "cluster_name": cluster, "capabilities": capabilities,
 		"information": "This is warren, which speaks AMQP 0-9-1 as RabbitMQ does. It is not RabbitMQ.",
 	}
 }
@@ -40,7 +39,7 @@ func (c *conn) handshake() error {
 		c.enqueue(item{frames: []byte(wire.Protocol)})
 		return errWrongProtocol
 	}
-	c.send(0, &wire.Method{ID: wire.ConnectionStart, Args: serverProperties(), Mechanism: "PLAIN AMQPLAIN", Locale: "en_US"})
+	c.send(0, &wire.Method{ID: wire.ConnectionStart, Args: serverProperties(c.node.State().ClusterName()), Mechanism: "PLAIN AMQPLAIN", Locale: "en_US"})
 	for _, step := range []struct {
 		expect wire.ID
 		handle func(*wire.Method) error
@@ -82,17 +81,18 @@ func (c *conn) expect(id wire.ID) error {
 }
 
 func (c *conn) logIn(m *wire.Method) error {
+	c.clientProperties, c.mechanism = m.Args, m.Mechanism
 	c.capabilities, _ = m.Args["capabilities"].(map[string]any)
-	var password string
+	var user, password string
 	var wellFormed bool
 	switch m.Mechanism {
 	case "PLAIN":
 		if parts := strings.Split(m.Response, "\x00"); len(parts) == 3 {
-			c.user, password, wellFormed = parts[1], parts[2], true
+			user, password, wellFormed = parts[1], parts[2], true
 		}
 	case "AMQPLAIN":
 		fields, err := wire.ParseFields([]byte(m.Response))
-		c.user, _ = fields["LOGIN"].(string)
+		user, _ = fields["LOGIN"].(string)
 		password, wellFormed = fields["PASSWORD"].(string)
 		wellFormed = wellFormed && err == nil
 	default:
@@ -102,8 +102,8 @@ func (c *conn) logIn(m *wire.Method) error {
 	if !wellFormed {
 		return syntaxError.because("the response is not valid for %s", m.Mechanism)
 	}
-	if !c.authenticate(c.user, password) {
-		c.warn("amqpserver: refused a login", "user", c.user)
+	if !c.authenticate(node.Account{User: user, Password: password}) {
+		c.warn("amqpserver: refused a login", "user", user)
 		if c.capabilities["authentication_failure_close"] != true {
 			return errLoginRefused // such a client expects the socket to close
 		}
@@ -113,28 +113,15 @@ func (c *conn) logIn(m *wire.Method) error {
 	return nil
 }
 
-func (c *conn) authenticate(user, password string) bool {
+func (c *conn) authenticate(a node.Account) (admitted bool) {
 	c.finishBatch()
-	defer func() {
-		if cause := recover(); cause != nil {
-			c.warn("amqpserver: Authenticate panicked, which is a refusal", "panic", cause)
-		}
-	}()
-	switch s := c.server; {
-	case s.admitsAll.Load():
+	// Guest is no exception to a test's "any credentials".
+	if c.server.admitsAll.Load() && (a.User == node.Guest.User || c.node.State().User(a.User) == nil) {
+		c.login = node.Login{Name: a.User, Trusted: true}
 		return true
-	case s.Authenticate != nil:
-		return s.Authenticate(user, password, c.socket.RemoteAddr())
 	}
-	return user == "guest" && password == "guest" && isLocal(c.socket.RemoteAddr())
-}
-
-func isLocal(from net.Addr) bool {
-	if from == nil {
-		return false
-	}
-	address, err := netip.ParseAddrPort(from.String())
-	return from.Network() == "unix" || err == nil && address.Addr().IsLoopback()
+	c.login, admitted = c.server.logIn(a, c.peer)
+	return admitted
 }
 
 func (c *conn) tune(m *wire.Method) error {
@@ -165,8 +152,8 @@ func negotiated(field string, value, least, most uint32) error {
 
 func (c *conn) open(m *wire.Method) error {
 	c.vhost = m.VHost
-	if c.vhost != cmp.Or(c.server.VHost, "/") && !c.server.admitsAll.Load() {
-		return notAllowed.because("vhost %s not found", c.vhost)
+	if err := c.enter(); err != nil {
+		return err
 	}
 	c.send(0, &wire.Method{ID: wire.ConnectionOpenOk})
 	return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/node"
 	"github.com/warren/warren/internal/spec"
 )
 
@@ -21,8 +22,8 @@ func (ch *channel) readProperties(raw []byte) error {
 	if err := p.Parse(raw); err != nil {
 		return err
 	}
-	if p.Present&wire.UserID != 0 && p.UserID != c.user {
-		return preconditionFailed.because("user_id property set to '%s' but authenticated user was '%s'", p.UserID, c.user)
+	if p.Present&wire.UserID != 0 && p.UserID != c.login.Name && !c.node.State().Is(c.login, node.Impersonator) {
+		return preconditionFailed.because("user_id property set to '%s' but authenticated user was '%s'", p.UserID, c.login.Name)
 	}
 	in.Terms = message.Terms{Priority: p.Priority}
 	if p.Present&wire.Expiration != 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/node"
 	"github.com/warren/warren/internal/spec"
 )
 
@@ -33,9 +34,13 @@ func (ch *channel) queueName(name string) (string, error) {
 	return name, nil
 }
 
-// usableQueue returns a queue that exists and is not another connection's.
-func (ch *channel) usableQueue(name string) (q bridge.QueueState, err error) {
+// readableQueue returns a queue that the user may read, that exists, and that is not
+// another connection's.
+func (ch *channel) readableQueue(name string) (q bridge.QueueState, err error) {
 	if name, err = ch.queueName(name); err != nil {
+		return q, err
+	}
+	if err := ch.conn.permit(node.Read, ch.conn.queueNamed(name)); err != nil {
 		return q, err
 	}
 	q, ok := ch.conn.engine.Queue(name, false)
@@ -101,12 +106,16 @@ func (c *conn) ensureQueue(name string, m *wire.Method) (q bridge.QueueState, er
 	if name == "" {
 		want.Name = generatedName("amq.gen-")
 	}
+	named := c.queueNamed(want.Name)
+	if err := c.permit(node.Configure, named); err != nil {
+		return q, err
+	}
 	// Looking first spares a repeated declaration the wait for the store.
 	q, found := c.engine.Queue(want.Name, true)
 	if !found {
-		named := c.queueNamed(want.Name)
 		if err := cmp.Or(
-			checkNamesExchange(named, want.Args, "x-dead-letter-exchange"), invalidArg(invalid, named, want), c.checkQuorum(want, name == ""),
+			checkNamesExchange(named, want.Args, "x-dead-letter-exchange"), c.permitRoute(named, want.Args["x-dead-letter-exchange"]),
+			invalidArg(invalid, named, want), c.checkQuorum(want, name == ""), c.checkQueueLimit(want.Name),
 		); err != nil {
 			return q, err
 		}
@@ -168,7 +177,7 @@ func (ch *channel) deleteQueue(m *wire.Method) error {
 	}
 	name = withoutLineBreaks(name)
 	q, _ := c.engine.Queue(name, false)
-	if err := c.checkAccess(q.Queue); err != nil {
+	if err := cmp.Or(c.permit(node.Configure, c.queueNamed(name)), c.checkAccess(q.Queue)); err != nil {
 		return err
 	}
 	if q.Quorum && (m.IfUnused || m.IfEmpty) {
@@ -192,11 +201,11 @@ func (ch *channel) deleteQueue(m *wire.Method) error {
 }
 
 func (ch *channel) purgeQueue(m *wire.Method) error {
-	q, err := ch.usableQueue(m.Queue)
+	q, err := ch.readableQueue(m.Queue)
 	if err != nil {
 		return err
 	}
-	purged, err := ch.conn.server.Broker.Purge(context.Background(), q.Name)
+	purged, err := ch.conn.host.Broker.Purge(context.Background(), q.Name)
 	if err == nil {
 		ch.replyTo(m, &wire.Method{ID: wire.QueuePurgeOk, Messages: uint32(purged)})
 	}

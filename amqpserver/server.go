@@ -5,6 +5,7 @@
 package amqpserver
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,17 +17,19 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/bridge"
-	"github.com/warren/warren/internal/spec"
+	"github.com/warren/warren/internal/node"
 )
 
 // Server is used like http.Server. Go consumers and AMQP clients share its
 // queues. Its fields must not change once it serves.
 type Server struct {
 	Broker *warren.Broker
-	// VHost is the one virtual host that clients may ask for. The default is "/".
+	// VHost is the name of Broker's virtual host. The default is "/". Package
+	// management can add others.
 	VHost string
 	// Authenticate decides who gets in, and may be called concurrently. If nil:
-	// guest/guest, from loopback only.
+	// guest/guest, from loopback only. It is not asked about users that package
+	// management has added.
 	Authenticate func(user, password string, from net.Addr) bool
 
 	// Set by tests, through controls.
@@ -34,14 +37,18 @@ type Server struct {
 	skipped   atomic.Int64                  // a time.Duration
 	alarm     atomic.Pointer[chan struct{}] // set while publishers are blocked, and closed to release them
 
-	forwarder forwarder
+	starting sync.Once
+	started  atomic.Pointer[node.Node]
 
-	mu       sync.Mutex
-	conns    map[*conn]struct{}
-	closing  chan struct{} // made on first use
-	closed   bool
-	refusing bool
-	running  sync.WaitGroup // calls to Serve, and connections
+	mu         sync.Mutex
+	conns      map[*conn]struct{}
+	closing    chan struct{} // made on first use
+	listeners  []net.Addr
+	forwarders map[*warren.Broker]*forwarder
+	deleted    map[string]bool // virtual hosts, which admitsAll must not bring back
+	closed     bool
+	refusing   bool
+	running    sync.WaitGroup // calls to Serve, and connections
 }
 
 var errServerClosed = fmt.Errorf("amqpserver: the server is closed: %w", net.ErrClosed)
@@ -64,16 +71,15 @@ func (s *Server) Serve(l net.Listener) error {
 	}
 	s.prepare()
 	s.running.Add(1)
+	s.listeners = append(s.listeners, l.Addr())
 	s.mu.Unlock()
 	defer s.running.Done()
+	defer s.forget(l.Addr())
 
-	// A stored broker may hold delayed messages from its last run.
-	engine := bridge.Root.Server(s.Broker)
-	if _, found := engine.Queue(spec.DelayQueue, false); found {
-		if err := s.forwarder.start(engine); err != nil {
-			return fmt.Errorf("amqpserver: %w", err)
-		}
+	if err := s.resumeForwarding(); err != nil {
+		return fmt.Errorf("amqpserver: %w", err)
 	}
+	engine := bridge.Root.Server(s.Broker)
 
 	failed, reason := make(chan struct{}), make(chan error, 1)
 	go func() {
@@ -96,9 +102,17 @@ func (s *Server) Serve(l net.Listener) error {
 	return fmt.Errorf("amqpserver: %w", err)
 }
 
+func (s *Server) forget(listener net.Addr) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.IndexFunc(s.listeners, func(a net.Addr) bool { return fmt.Sprint(a) == fmt.Sprint(listener) })
+	s.listeners = slices.Delete(s.listeners, i, i+1)
+}
+
 func (s *Server) prepare() {
 	if s.closing == nil {
 		s.closing, s.conns = make(chan struct{}), make(map[*conn]struct{})
+		s.forwarders, s.deleted = make(map[*warren.Broker]*forwarder), make(map[string]bool)
 	}
 }
 
@@ -122,6 +136,7 @@ func (s *Server) accept(l net.Listener) error {
 }
 
 func (s *Server) serveConn(socket net.Conn) error {
+	s.node() // which may take mu
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed || s.refusing {
@@ -129,7 +144,7 @@ func (s *Server) serveConn(socket net.Conn) error {
 		return errors.New("amqpserver: connection refused")
 	}
 	s.prepare()
-	c := newConn(s, socket)
+	c := newConn(context.Background(), s, socket)
 	s.conns[c] = struct{}{}
 	s.running.Go(func() {
 		c.serve()
@@ -149,7 +164,7 @@ func (s *Server) connections() []*conn {
 // Close stops the listeners, tells each client CONNECTION_FORCED and gives it a
 // second to answer. When it returns, unacknowledged messages are back in their
 // queues and exclusive queues are gone. The broker stays open, and keeps what
-// delayed exchanges hold for the next server.
+// delayed exchanges hold for the next server. Other virtual hosts close.
 func (s *Server) Close() error {
 	s.mu.Lock()
 	s.prepare()
@@ -162,6 +177,11 @@ func (s *Server) Close() error {
 		c.shutDown()
 	}
 	s.running.Wait()
-	s.forwarder.stop()
+	for _, f := range s.allForwarders() {
+		f.stop()
+	}
+	if n := s.started.Load(); n != nil {
+		return n.Close()
+	}
 	return nil
 }

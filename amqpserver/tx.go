@@ -29,7 +29,9 @@ func (ch *channel) transact(id wire.ID) error {
 	case id == wire.TxSelect && ch.confirms:
 		return preconditionFailed.because("cannot switch from confirm to tx mode")
 	case id == wire.TxSelect:
+		ch.conn.mu.Lock()
 		ch.tx = cmp.Or(ch.tx, new(transaction))
+		ch.conn.mu.Unlock()
 		ch.reply(wire.TxSelectOk)
 	case ch.tx == nil:
 		return preconditionFailed.because("channel is not transactional")
@@ -55,6 +57,7 @@ func (ch *channel) publishLater(p *message.Publishing) error {
 	const nameCost = 16 // a string header
 	size := costOf(&message.Message{Body: p.Body, Envelope: p.Envelope}) + nameCost*len(routed.Queues.Value)
 	ch.tx.publishes, ch.tx.size = append(ch.tx.publishes, routed), ch.tx.size+int64(size)
+	ch.uncommitted.Add(1)
 	return c.addPendingBytes(size)
 }
 
@@ -145,6 +148,8 @@ func (ch *channel) resetTx() {
 	c, settlements := ch.conn, ch.tx.settlements
 	c.pendingBytes -= ch.tx.size
 	*ch.tx = transaction{}
+	ch.uncommitted.Store(0)
+	ch.uncommittedAcks.Store(0)
 	if len(settlements) == 0 {
 		return
 	}

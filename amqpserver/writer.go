@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/amqp/wire"
+	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/message"
 )
 
@@ -27,7 +28,7 @@ type writer struct {
 }
 
 func (c *conn) write() {
-	w := writer{conn: c, deliver: wire.Method{ID: wire.BasicDeliver}, brokerDone: c.engine.Done()}
+	w := writer{conn: c, deliver: wire.Method{ID: wire.BasicDeliver}, brokerDone: bridge.Root.Server(c.server.Broker).Done()}
 	defer func() {
 		if w.heartbeats != nil {
 			w.heartbeats.Stop()

@@ -7,21 +7,21 @@ package definitions
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/defs"
 )
 
 // MaxBytes is the size of the largest file that Load reads. Beyond it, the error
 // is [warren.ErrInvalid].
-const MaxBytes = 64 << 20
+const MaxBytes = defs.MaxBytes
 
 // ErrSeveralVirtualHosts says that the file needs the option [VirtualHost].
-var ErrSeveralVirtualHosts = errors.New("the file has several virtual hosts")
+var ErrSeveralVirtualHosts = defs.ErrSeveralVirtualHosts
 
 // Skipped is a part of a file that does not apply to a warren broker.
 type Skipped struct {
@@ -91,16 +91,20 @@ func load(ctx context.Context, b *warren.Broker, r io.Reader, opts []Option) ([]
 	if b == nil {
 		return nil, errNilBroker
 	}
-	doc, err := readDocument(r)
+	doc, err := defs.Read(r)
 	if err != nil {
 		return nil, err
 	}
-	l := newLoader(doc, bridge.Root.Admin(b), settingsOf(opts).virtualHost)
-	if err := l.read(); err != nil {
+	plan, err := doc.Plan(bridge.Root.Admin(b), defs.Options{VirtualHost: settingsOf(opts).virtualHost})
+	if err != nil {
 		return nil, err
 	}
-	if err := l.admin.DeclareWith(ctx, l.topology, l.policies); err != nil {
-		return nil, l.locate(err)
+	if err := plan.Apply(ctx); err != nil {
+		return nil, err
 	}
-	return l.skipped, nil
+	var skipped []Skipped
+	for _, s := range plan.Skipped() {
+		skipped = append(skipped, Skipped(s))
+	}
+	return skipped, nil
 }

@@ -91,3 +91,5 @@ func TestExportRefusesWhatJSONWouldChange(t *testing.T) {
 		assert.Zero(t, out.Len())
 	}
 }
+
+type object = map[string]any

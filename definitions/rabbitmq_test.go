@@ -17,6 +17,9 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
+	"github.com/warren/warren/internal/defs"
+	"github.com/warren/warren/internal/pcre"
+	"github.com/warren/warren/internal/test/patterns"
 )
 
 // vhost is a throw-away virtual host on a real RabbitMQ.
@@ -66,7 +69,7 @@ func (v vhost) agrees(b *warren.Broker) {
 		dec.UseNumber()
 		require.NoError(v.t, dec.Decode(&queues))
 		for _, q := range queues {
-			if definition, reported := fromJSON(q.Definition).(object); reported {
+			if definition, reported := defs.FromJSON(q.Definition).(object); reported {
 				rules, err := amqpmap.PolicyRules(definition)
 				require.NoError(v.t, err)
 				got[q.Name] = amqpmap.PolicyDefinition(rules)
@@ -106,7 +109,7 @@ func TestRabbitMQIgnoresTheSame(t *testing.T) {
 			require.NoError(t, json.Unmarshal([]byte(v.call(http.MethodGet, "queues/"+v.name+"?sort=name", "")), &queues))
 			var quorum, routed []string
 			for _, q := range queues {
-				if q.Type == quorumType {
+				if q.Type == "quorum" {
 					quorum = append(quorum, q.Name)
 				}
 				if v.call(http.MethodPost, "queues/"+v.name+"/"+q.Name+"/get", `{"count": 1, "ackmode": "ack_requeue_false", "encoding": "auto"}`) != "[]" {
@@ -122,20 +125,20 @@ func TestRabbitMQIgnoresTheSame(t *testing.T) {
 func TestRabbitMQMatchesPatternsAlike(t *testing.T) {
 	t.Parallel()
 	v := newVHost(t)
-	for _, c := range patterns {
-		for name := range strings.FieldsSeq(c.matches + " " + c.others) {
+	for _, c := range patterns.Cases {
+		for name := range strings.FieldsSeq(c.Matches + " " + c.Others) {
 			v.call(http.MethodPost, "definitions", fmt.Sprintf(`{"exchanges": [{"vhost": %q, "name": %q, "type": "direct"}]}`, v.name, name))
 		}
 	}
-	for _, c := range patterns {
-		v.call(http.MethodPut, "policies/"+v.name+"/p", fmt.Sprintf(`{"pattern": %q, "definition": {"alternate-exchange": "x"}}`, c.pattern))
+	for _, c := range patterns.Cases {
+		v.call(http.MethodPut, "policies/"+v.name+"/p", fmt.Sprintf(`{"pattern": %q, "definition": {"alternate-exchange": "x"}}`, c.Pattern))
 		var found []struct{ Name, Policy string }
 		require.NoError(t, json.Unmarshal([]byte(v.call(http.MethodGet, "exchanges/"+v.name, "")), &found))
-		require.Greater(t, len(found), len(patterns))
-		matches, err := compilePattern(c.pattern)
+		require.Greater(t, len(found), len(patterns.Cases))
+		matches, err := pcre.Compile(c.Pattern)
 		require.NoError(t, err)
 		for _, x := range found {
-			assert.Equal(t, x.Policy != "", matches(x.Name), "%s %q", c.pattern, x.Name)
+			assert.Equal(t, x.Policy != "", matches(x.Name), "%s %q", c.Pattern, x.Name)
 		}
 	}
 }

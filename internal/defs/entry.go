@@ -1,4 +1,4 @@
-package definitions
+package defs
 
 import (
 	"cmp"
@@ -95,7 +95,7 @@ func (e *entry) table(name string) map[string]any {
 	if table == nil {
 		return make(map[string]any)
 	}
-	fromJSON(table)
+	FromJSON(table)
 	if _, err := message.CopyTable(table); err != nil {
 		e.fail(invalid("%s: %v", name, err))
 	}
@@ -114,9 +114,9 @@ func (e *entry) settings(name string) map[string]any {
 	return table
 }
 
-// fromJSON turns numbers into int64 or float64, in place. One too large for
+// FromJSON turns numbers into int64 or float64, in place. One too large for
 // either stays as it is, for CopyTable to refuse.
-func fromJSON(value any) any {
+func FromJSON(value any) any {
 	switch v := value.(type) {
 	case json.Number:
 		if n, err := v.Int64(); err == nil {
@@ -127,12 +127,26 @@ func fromJSON(value any) any {
 		}
 	case []any:
 		for i := range v {
-			v[i] = fromJSON(v[i])
+			v[i] = FromJSON(v[i])
 		}
 	case map[string]any:
 		for name := range v {
-			v[name] = fromJSON(v[name])
+			v[name] = FromJSON(v[name])
 		}
 	}
 	return value
+}
+
+// Table gives AMQP's types to an object that was decoded with json.Number, in place.
+func Table(name string, object map[string]any) (map[string]any, error) {
+	e := entry{fields: map[string]any{name: object}}
+	table := e.table(name)
+	return table, e.err
+}
+
+// Settings is [Table] for the arguments of a queue or an exchange.
+func Settings(name string, object map[string]any) (map[string]any, error) {
+	e := entry{fields: map[string]any{name: object}}
+	table := e.settings(name)
+	return table, e.err
 }

@@ -1,7 +1,8 @@
-package definitions
+package defs
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,6 +10,9 @@ import (
 
 	"github.com/warren/warren"
 )
+
+// ErrSeveralVirtualHosts says that one of a file's virtual hosts must be chosen.
+var ErrSeveralVirtualHosts = errors.New("the file has several virtual hosts")
 
 // virtualHosts collects the names of virtual hosts, wherever a file mentions them.
 type virtualHosts struct {
@@ -74,8 +78,8 @@ func (l *loader) readVirtualHosts() error {
 }
 
 func (l *loader) virtualHost(e *entry) {
-	if len(e.object("limits")) > 0 {
-		l.skip("the virtual host's limits", "warren does not limit connections or queues")
+	if len(e.object("limits")) > 0 && l.doc.parsed == nil {
+		l.skip("the virtual host's limits", "they belong to a server, and not to a broker")
 	}
 	var kind string
 	e.within("metadata", func() { kind = queueType(e.text("default_queue_type")) })

@@ -1,4 +1,4 @@
-package definitions
+package defs
 
 import (
 	"cmp"
@@ -20,22 +20,25 @@ const (
 	queueKind    = "queue"
 	exchangeKind = "exchange"
 
+	usersWhy = "a broker has no users: they belong to a server"
+
 	reservedPrefix = "amq."
 	reservedName   = `names that start with "amq." are the broker's own`
 )
 
 // loader turns a document into a topology, policies and a list of what is skipped.
 type loader struct {
-	doc   *document
+	doc   *Document
 	admin bridge.Admin
 	hosts virtualHosts
 	// rabbitmqctl leaves out exclusive queues and internal exchanges, but not
 	// their bindings.
 	fromRabbitmqctl bool
+	fromStart       bool
 
 	topology spec.Topology
 	offsets  []int // of the topology's exchanges, then its queues, then its bindings
-	policies *policies
+	policies *Policies
 	loaded   map[resource]bool      // false for what is skipped
 	kinds    map[string]warren.Kind // of the exchanges that are loaded
 	unused   map[string]int         // how often each argument without an effect occurs
@@ -47,10 +50,10 @@ type resource struct{ kind, name string }
 
 func (r resource) String() string { return fmt.Sprintf("%s %.255q", r.kind, r.name) }
 
-func newLoader(doc *document, admin bridge.Admin, virtualHost string) *loader {
+func newLoader(doc *Document, admin bridge.Admin, o Options) *loader {
 	return &loader{
-		doc: doc, admin: admin, policies: policiesOf(admin).clone(),
-		hosts: virtualHosts{chosen: virtualHost, seen: make(map[string]bool)}, loaded: make(map[resource]bool),
+		doc: doc, admin: admin, policies: cmp.Or(o.Policies, PoliciesOf(admin)).clone(), fromStart: o.FromStart,
+		hosts: virtualHosts{chosen: o.VirtualHost, seen: make(map[string]bool)}, loaded: make(map[resource]bool),
 		kinds: make(map[string]warren.Kind), unused: make(map[string]int),
 	}
 }
@@ -64,16 +67,18 @@ var (
 		"original_cluster_name", "original_vhost_name", "explanation", "description", "metadata", "limits",
 	}
 	otherSections = map[string]string{
-		"users":             "warren has no user accounts",
-		"permissions":       "warren has no user accounts",
-		"topic_permissions": "warren has no user accounts",
+		"users":             usersWhy,
+		"permissions":       usersWhy,
+		"topic_permissions": usersWhy,
 		"global_parameters": "they are settings of a RabbitMQ cluster",
 	}
 )
 
 func (l *loader) read() error {
-	if err := l.skipOtherSections(); err != nil {
-		return err
+	if l.doc.parsed == nil {
+		if err := l.skipOtherSections(); err != nil {
+			return err
+		}
 	}
 	if err := l.readVirtualHosts(); err != nil {
 		return err

@@ -1,7 +1,9 @@
-package definitions
+// Package defs reads and writes RabbitMQ's definitions files, and keeps a broker's policies.
+package defs
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,13 +16,19 @@ import (
 	"github.com/warren/warren"
 )
 
-// document is a JSON object, split into its sections. It keeps the text, so that
+// Document is a JSON object, split into its sections. It keeps the text, so that
 // errors can give a line and column.
-type document struct {
+type Document struct {
 	text     []byte
 	sections map[string]section
 	names    []string // in the file's order
+
+	// parsed is set, in place of the two above, in one virtual host's part of a file.
+	parsed map[string][]*entry
 }
+
+// MaxBytes is the size of the largest file.
+const MaxBytes = 64 << 20
 
 type section struct{ start, end int }
 
@@ -31,7 +39,8 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w %s", warren.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
-func readDocument(r io.Reader) (*document, error) {
+// Read checks that r holds a JSON object, and no more than that.
+func Read(r io.Reader) (*Document, error) {
 	data, err := io.ReadAll(io.LimitReader(r, MaxBytes+1))
 	if err != nil {
 		return nil, err
@@ -39,7 +48,7 @@ func readDocument(r io.Reader) (*document, error) {
 	if len(data) > MaxBytes {
 		return nil, invalid("file: it is larger than %d MiB; export one virtual host", MaxBytes>>20)
 	}
-	d := &document{sections: make(map[string]section)}
+	d := &Document{sections: make(map[string]section)}
 	if d.text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
 		return nil, invalid("text: %v", err)
 	}
@@ -58,7 +67,7 @@ func readDocument(r io.Reader) (*document, error) {
 	return d, d.split()
 }
 
-func (d *document) split() error {
+func (d *Document) split() error {
 	dec := json.NewDecoder(bytes.NewReader(d.text))
 	if first, _ := dec.Token(); first != json.Delim('{') {
 		return d.at(d.valueAfter(0), invalid(`file: it must be a JSON object, with lists such as "queues" in it`))
@@ -87,25 +96,30 @@ type ignored struct{}
 func (*ignored) UnmarshalJSON([]byte) error { return nil }
 
 // valueAfter returns where the next value starts, from the end of a token.
-func (d *document) valueAfter(offset int) int {
+func (d *Document) valueAfter(offset int) int {
 	return len(d.text) - len(bytes.TrimLeft(d.text[offset:], " \t\r\n,:"))
 }
 
-func (d *document) decoder(s section) *json.Decoder {
+func (d *Document) decoder(s section) *json.Decoder {
 	dec := json.NewDecoder(bytes.NewReader(d.text[s.start:s.end]))
 	dec.UseNumber()
 	return dec
 }
 
 // at adds the line and column of offset to err.
-func (d *document) at(offset int, err error) error {
+func (d *Document) at(offset int, err error) error {
 	before := d.text[:offset]
 	column := utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:]) + 1
 	return fmt.Errorf("line %d, column %d: %w", bytes.Count(before, []byte("\n"))+1, column, err)
 }
 
 // each visits the objects in a section that is a list, or null, or absent.
-func (d *document) each(name string, visit func(*entry)) error {
+func (d *Document) each(name string, visit func(*entry)) error {
+	for _, e := range d.parsed[name] {
+		if err := d.visit(e, visit); err != nil {
+			return err
+		}
+	}
 	s, present := d.sections[name]
 	if !present {
 		return nil
@@ -119,16 +133,34 @@ func (d *document) each(name string, visit func(*entry)) error {
 		if dec.Decode(&e.fields) != nil || e.fields == nil {
 			return d.at(e.offset, invalid("entry in %s: it must be an object", name))
 		}
-		visit(&e)
-		if e.err != nil {
-			return d.at(e.offset, fmt.Errorf("%s: %w", e.what, e.err))
+		if err := d.visit(&e, visit); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
+func (d *Document) visit(e *entry, visit func(*entry)) error {
+	if visit(e); e.err != nil {
+		return d.at(e.offset, fmt.Errorf("%s: %w", e.what, e.err))
+	}
+	return nil
+}
+
+// Each decodes the objects in a section for visit, and adds their place to its error.
+// It quotes none of their values, which may be passwords.
+func Each[T any](d *Document, section string, visit func(T) error) error {
+	return d.each(section, func(e *entry) {
+		var item T
+		text, err := json.Marshal(e.fields)
+		if e.fail(cmp.Or(err, json.Unmarshal(text, &item))); e.err == nil {
+			e.fail(visit(item))
+		}
+	})
+}
+
 // topLevel returns the named sections as the fields of one entry.
-func (d *document) topLevel(names ...string) *entry {
+func (d *Document) topLevel(names ...string) *entry {
 	e := &entry{fields: make(map[string]any)}
 	for _, name := range names {
 		var value any

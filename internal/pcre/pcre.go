@@ -1,4 +1,6 @@
-package definitions
+// Package pcre matches names against the patterns of RabbitMQ's policies and
+// permissions, in bounded time.
+package pcre
 
 import (
 	"errors"
@@ -16,8 +18,8 @@ const (
 	maxRepeatSteps = 1024
 )
 
-// compilePattern compiles a policy's pattern, which RabbitMQ reads with PCRE.
-func compilePattern(pattern string) (matches func(name string) bool, err error) {
+// Compile reads a pattern as RabbitMQ does. What it returns is safe for concurrent use.
+func Compile(pattern string) (matches func(name string) bool, err error) {
 	if len(pattern) > maxPatternBytes {
 		return nil, fmt.Errorf("it is longer than %d bytes", maxPatternBytes)
 	}

@@ -1,4 +1,4 @@
-package definitions
+package pcre
 
 import (
 	"regexp/syntax"
