@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"sync"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/message"
@@ -16,10 +15,7 @@ import (
 // DropConnections cuts every AMQP connection, as a network failure would. When
 // it returns, their unacknowledged messages are back in their queues, to be
 // flagged as redelivered, and their exclusive queues are gone.
-func (b *Broker) DropConnections() {
-	b.takeIn()
-	b.controls.Drop()
-}
+func (b *Broker) DropConnections() { b.rig.DropConnections() }
 
 // Restart restarts the broker in place, at the same URL. Connections are cut,
 // and only what is durable survives: what package disk would have kept. Go
@@ -35,7 +31,7 @@ func (b *Broker) Restart() {
 			b.requireStorable(q.Name)
 		}
 	}
-	b.engine.Restart()
+	b.rig.Restart()
 }
 
 func (b *Broker) requireStorable(queue string) {
@@ -54,17 +50,13 @@ func (b *Broker) requireStorable(queue string) {
 
 // Down drops connections and refuses new ones until up is called. Queues and
 // their messages stay, and the Go API goes on working.
-func (b *Broker) Down() (up func()) {
-	up = b.begin(&b.down, b.controls.Refuse)
-	b.controls.Drop()
-	return up
-}
+func (b *Broker) Down() (up func()) { return b.rig.Down() }
 
 // Block holds up AMQP publishers until unblock is called, as a memory alarm
 // does: a connection that publishes is sent connection.blocked and is read no
 // further. The end of the test unblocks too, before its cleanups run.
 func (b *Broker) Block() (unblock func()) {
-	unblock = b.begin(&b.blocked, b.controls.Block)
+	unblock = b.rig.Block()
 	context.AfterFunc(b.t.Context(), unblock) // or a cleanup that closes a blocked client would hang
 	return unblock
 }
@@ -72,34 +64,13 @@ func (b *Broker) Block() (unblock func()) {
 // FailPublishes makes every publish fail until heal is called: with an error in
 // Go, and with a nack on the wire. A client that asked for no confirms loses the
 // message without notice. Dead letters still move.
-func (b *Broker) FailPublishes() (heal func()) { return b.begin(&b.failing, func(bool) {}) }
+func (b *Broker) FailPublishes() (heal func()) { return b.rig.Begin(&b.failing) }
 
 var errFailing = errors.New("warrentest: the publish failed because of FailPublishes")
 
 func (b *Broker) publishFault() error {
-	b.failing.mu.Lock()
-	defer b.failing.mu.Unlock()
-	if b.failing.causes > 0 {
+	if b.failing.On() {
 		return errFailing
 	}
 	return nil
-}
-
-// fault is on until all who began it have ended it.
-type fault struct {
-	mu     sync.Mutex
-	causes int
-}
-
-// begin returns a function that may be called more than once.
-func (b *Broker) begin(f *fault, set func(on bool)) (end func()) {
-	add := func(n int) {
-		b.takeIn()
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.causes += n
-		set(f.causes > 0)
-	}
-	add(1)
-	return sync.OnceFunc(func() { add(-1) })
 }

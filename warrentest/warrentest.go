@@ -9,24 +9,27 @@
 package warrentest
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/amqpserver"
 	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/node"
+	"github.com/warren/warren/internal/steer"
 	"github.com/warren/warren/internal/test/servertest"
 )
 
 const (
-	patience = 5 * time.Second // for any one wait
-	poll     = time.Millisecond
+	patience = steer.Patience
+	poll     = steer.Poll
 )
 
 // Broker is closed when the test ends. If the test failed, it first logs every
@@ -45,30 +48,35 @@ type Broker struct {
 	history  history
 	reported atomic.Bool
 
-	hasClients atomic.Bool
-	listen     func() (net.Listener, error) // once
-	serving    sync.WaitGroup
+	listen, listenHTTP func() (net.Listener, error) // once
+	web                http.Server
+	serving            sync.WaitGroup
 
-	down, blocked, failing fault
-
-	advancing sync.Mutex
-	holders   holders
+	rig     *steer.Rig
+	failing steer.Fault
 }
 
 // New starts an empty broker for t. It logs to t unless opts give it a logger.
 func New(t testing.TB, opts ...warren.Option) *Broker {
 	t.Helper()
-	b := &Broker{t: t, log: &testLog{to: t.Output()}, holders: holders{}}
-	watch, _ := bridge.Root.Option(bridge.Extension{Fault: b.publishFault, Published: b.history.add}).(warren.Option)
-	own := []warren.Option{warren.WithLogger(slog.New(slog.NewTextHandler(b.log, nil))), watch}
-	b.Broker = warren.New(append(own, opts...)...)
+	b := &Broker{t: t, log: &testLog{to: t.Output()}}
+	logger := slog.New(slog.NewTextHandler(b.log, nil))
+	newBroker := func(x bridge.Extension) *warren.Broker {
+		watch, _ := bridge.Root.Option(x).(warren.Option)
+		return warren.New(append([]warren.Option{warren.WithLogger(logger), watch}, opts...)...)
+	}
+	b.Broker = newBroker(bridge.Extension{Fault: b.publishFault, Published: b.history.add})
 	b.engine = bridge.Root.Simulator(b.Broker)
 	b.server = &amqpserver.Server{Broker: b.Broker}
 	b.controls = servertest.Of(b.server)
 	b.controls.AdmitAll()
-	b.listen = sync.OnceValues(b.startListener)
+	b.rig = steer.New(b.server, b.logf)
+	b.listen, b.listenHTTP = sync.OnceValues(b.startListener), sync.OnceValues(b.startManagement)
+	err := node.Of(b.server).Start(node.Config{Account: node.Guest, Testing: b.rig, Open: func(string) (*warren.Broker, error) {
+		return b.rig.Adopt(newBroker(bridge.Extension{Fault: b.publishFault})), nil
+	}})
 	t.Cleanup(b.finish)
-	if err := b.Declare(t.Context()); err != nil {
+	if err := errors.Join(err, b.Declare(t.Context())); err != nil {
 		t.Fatalf("warrentest: New: %v", err)
 	}
 	return b
@@ -80,9 +88,19 @@ func (b *Broker) finish() {
 		b.t.Log(b.report())
 	}
 	b.log.mute() // messages left behind are no news here
+	_ = b.web.Close()
 	_ = b.Close()
 	_ = b.server.Close()
 	b.serving.Wait()
+}
+
+// logf is silent once the test has ended, which a request over HTTP may outlast.
+func (b *Broker) logf(format string, args ...any) {
+	b.log.mu.Lock()
+	defer b.log.mu.Unlock()
+	if b.log.to != io.Discard {
+		b.t.Logf("warrentest: "+format, args...)
+	}
 }
 
 // fatalf reports at once, before the test's deferred calls close its clients.

@@ -147,7 +147,7 @@ func TestServesAtThePrintedURLUntilSIGTERM(t *testing.T) {
 	assert.Equal(t, []string{"hello"}, drain(t, ch, "jobs"))
 
 	closed := ch.NotifyClose(make(chan *amqp.Error, 1))
-	assert.Empty(t, p.stop(t))
+	assert.Regexp(t, "^[^\n]*Server startup complete\n$", p.stop(t))
 	assert.Equal(t, amqp.ConnectionForced, (<-closed).Code)
 }
 
@@ -156,7 +156,7 @@ func TestCredentialsComeFromTheEnvironment(t *testing.T) {
 	p := start(t, asAda)
 	assert.Regexp(t, `^amqp://ada@127`, p.url)
 	declare(t, channel(t, withUser(t, p.url, "ada", "s3cret")), "jobs")
-	for _, other := range []account{guest, {"ada", "s3cre"}} {
+	for _, other := range []struct{ user, password string }{{"guest", "guest"}, {"ada", "s3cre"}} {
 		_, err := amqp.Dial(withUser(t, p.url, other.user, other.password))
 		assert.ErrorIs(t, err, amqp.ErrCredentials)
 	}
@@ -213,7 +213,8 @@ func TestDefinitionsAreDeclaredAtEachStart(t *testing.T) {
 		ch := channel(t, p.url)
 		publish(t, ch, "orders", "order.placed", "42", amqp.Persistent)
 		assert.Equal(t, []string{"42"}, drain(t, ch, "billing"))
-		assert.Regexp(t, "skipped.*user", p.stop(t))
+		assert.Empty(t, drain(t, channel(t, strings.TrimSuffix(p.url, "shop")), "other"))
+		p.stop(t)
 	}
 }
 
@@ -294,7 +295,7 @@ func TestABadStartSaysWhyAndPrintsNoURL(t *testing.T) {
 		"a foreign data file":   {nil, []string{"-data", tempFile(t, "notes")}, "not a warren file"},
 		"no definitions file":   {nil, []string{"-definitions", filepath.Join(t.TempDir(), "absent")}, "no such file"},
 		"bad definitions":       {nil, []string{"-definitions", tempFile(t, "{\n\"queues\": [}")}, "line 2"},
-		"no virtual host":       {nil, []string{"-definitions", tempFile(t, twoVirtualHosts)}, "-vhost"},
+		"no virtual host":       {nil, []string{"-definitions", tempFile(t, twoVirtualHosts), "-vhost", "typo"}, "-vhost"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			stdout, err := command(t, c.env, c.flags...).Output()

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/internal/pcre"
 )
 
@@ -68,7 +69,7 @@ var ErrNoGrantee = errors.New("its user or its virtual host does not exist")
 
 func (d *Draft) checkGrantee(g grantee) error {
 	if d.users[g.user] == nil || d.hosts[g.host] == nil {
-		return fmt.Errorf("permission of %.255q in %.255q: %w", g.user, g.host, ErrNoGrantee)
+		return fmt.Errorf("%w permission of %.255q in %.255q: %w", warren.ErrInvalid, g.user, g.host, ErrNoGrantee)
 	}
 	return nil
 }

@@ -145,6 +145,10 @@ func (d *Draft) PutGlobal(g Global) error {
 	if g.Value == nil {
 		return invalid("%s: it has no value", kind)
 	}
+	// Each client gets the name in its handshake, where frames are small.
+	if g.Name == ClusterName && len(g.Value) > spec.MaxName {
+		return invalid("cluster name: it is longer than %d bytes", spec.MaxName)
+	}
 	d.globals[g.Name] = g.Value
 	return nil
 }

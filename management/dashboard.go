@@ -1,0 +1,76 @@
+package management
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/dashboard"
+	"github.com/warren/warren/internal/node"
+)
+
+// dashboards keeps the handlers that have been used, since each remembers its rates.
+type dashboards struct {
+	options dashboard.Options
+
+	mu       sync.Mutex
+	handlers map[view]http.Handler
+}
+
+type view struct {
+	broker          *warren.Broker
+	host            string
+	bodies, actions bool
+}
+
+func (d *dashboards) handlerFor(s *node.State, h *node.Host, g node.Grant) http.Handler {
+	o := d.options
+	o.VirtualHost = h.Name
+	// The dashboard knows no users, so what it allows, it allows for every name.
+	o.Bodies = o.Bodies && g.AllowsAll(node.Read)
+	o.Actions = o.Actions && g.AllowsAll(node.Read) && g.AllowsAll(node.Write) && g.AllowsAll(node.Configure)
+	v := view{h.Broker, h.Name, o.Bodies, o.Actions}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.handlers[v] == nil {
+		if d.handlers == nil {
+			d.handlers = make(map[view]http.Handler)
+		}
+		maps.DeleteFunc(d.handlers, func(old view, _ http.Handler) bool {
+			return s.Host(old.host) == nil || s.Host(old.host).Broker != old.broker
+		})
+		d.handlers[v] = dashboard.Handler(h.Broker, o)
+	}
+	return d.handlers[v]
+}
+
+func (r *request) serveDashboard(path []string) {
+	var refusal problem
+	if errors.As(r.logIn(), &refusal) {
+		http.Error(r.writer, fmt.Sprintf("%v. Log in as a user of the server who has a management tag.", refusal.Reason), refusal.status)
+		return
+	}
+	h := r.state.Main()
+	named := len(path) == 2 && path[0] == "vhosts"
+	if named {
+		name, _ := url.PathUnescape(path[1])
+		h = r.state.Host(name)
+	}
+	if h != nil && r.mayEnter(h.Name) {
+		r.dashboards.handlerFor(r.state, h, r.state.Grant(r.login, h.Name)).ServeHTTP(r.writer, r.Request)
+		return
+	}
+	hosts := r.state.Hosts()
+	if i := slices.IndexFunc(hosts, func(h *node.Host) bool { return r.mayEnter(h.Name) }); i >= 0 && len(path) == 1 && path[0] == "" {
+		r.writer.Header().Set("Location", "vhosts/"+url.PathEscape(hosts[i].Name)+"/") // relative, for a handler under a prefix
+		r.writer.WriteHeader(http.StatusFound)
+		return
+	}
+	http.Error(r.writer, "There is no such virtual host, or you have no permission in it.", http.StatusNotFound)
+}
