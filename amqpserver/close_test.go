@@ -1,7 +1,10 @@
 package amqpserver
 
 import (
+	"errors"
+	"net"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -77,5 +80,37 @@ func TestClosedConnectionThatStaysOpenHoldsNoBuffers(t *testing.T) {
 
 		require.Less(t, heap()-before, clients*mostEach)
 		require.Len(t, r.connections(), clients)
+	})
+}
+
+// oneWay is a socket whose writes can fail while its reads go on, as a Unix
+// socket's do once the client has shut down its reading side.
+type oneWay struct {
+	remote
+	broken atomic.Bool
+}
+
+func (s *oneWay) Write(p []byte) (int, error) {
+	if s.broken.Load() {
+		return 0, errors.New("broken pipe")
+	}
+	return s.remote.Write(p)
+}
+
+func TestClientThatCannotBeWrittenToIsCutOff(t *testing.T) {
+	inBubble(t, func(t *testing.T, r rig) {
+		client, server := net.Pipe()
+		defer client.Close()
+		socket := &oneWay{remote: remote{server, &net.TCPAddr{IP: net.IPv6loopback}}}
+		require.NoError(t, r.serveConn(socket))
+		p := &peer{Conn: client, t: t, frames: wire.Reader{Source: client, MaxPayload: maxFrame}}
+		p.open(wire.Method{FrameMax: maxFrame, ChannelMax: 1}).consume("q", false)
+		socket.broken.Store(true)
+
+		r.fill("q", 1, 1)
+		time.Sleep(2 * closeTimeout)
+
+		require.Equal(t, 1, r.stats("q").Ready)
+		require.Empty(t, r.connections())
 	})
 }

@@ -3,11 +3,7 @@ package amqpserver
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"maps"
-	"math"
-	"strconv"
-	"time"
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/bridge"
@@ -23,42 +19,6 @@ import (
 // another. Only the copy in spec.DelayQueue has it.
 const headerDelayedBy = "x-warren-delayed-by"
 
-// maxDelay is the plugin's, in milliseconds: about 49 days.
-const maxDelay = math.MaxUint32
-
-var (
-	errDelayIgnored    = errors.New("RabbitMQ's plugin ignores it")
-	errDelayNotANumber = errors.New("it is not a whole number")
-)
-
-// parseDelay reads x-delay as the plugin does, and returns zero for no delay.
-func parseDelay(value any) (time.Duration, error) {
-	ms, _ := amqpmap.Int(value)
-	switch v := value.(type) {
-	case int8:
-		if v > 0 {
-			return 0, fmt.Errorf("it is a signed byte, and %w", errDelayIgnored)
-		}
-	case float32:
-		return parseDelay(float64(v))
-	case float64:
-		if v > 0 {
-			ms = int64(min(v, maxDelay+1))
-		}
-	case []byte:
-		return parseDelay(string(v))
-	case string:
-		var err error
-		if ms, err = strconv.ParseInt(v, 10, 64); errors.Is(err, strconv.ErrSyntax) {
-			return 0, errDelayNotANumber
-		}
-	}
-	if ms > maxDelay {
-		return 0, fmt.Errorf("it is over %d ms, and %w", uint32(maxDelay), errDelayIgnored)
-	}
-	return time.Duration(max(ms, 0)) * time.Millisecond, nil
-}
-
 // holdIfDelayed gives a copy of p to each delayed exchange on its way. It returns
 // what is left to publish now, which is p itself if there is no such exchange.
 func (ch *channel) holdIfDelayed(p *message.Publishing) (rest *message.Publishing, r receipt, err error) {
@@ -67,13 +27,18 @@ func (ch *channel) holdIfDelayed(p *message.Publishing) (rest *message.Publishin
 	if !given {
 		return p, r, nil
 	}
+	delay, err := amqpmap.ParseDelay(value)
+	if delay > 0 { // even with no such exchange on its way now, since it may reach one as a dead letter
+		if err := c.server.forwarderOf(c.host.Broker).start(c.engine); err != nil {
+			return nil, r, err
+		}
+	}
 	queues, holders := route(c.engine, env.Exchange, env, true)
 	if len(holders) == 0 {
 		return p, r, nil
 	}
-	delay, err := parseDelay(value)
 	switch {
-	case errors.Is(err, errDelayNotANumber): // the plugin crashes
+	case errors.Is(err, amqpmap.ErrDelayNotANumber): // the plugin crashes
 		return nil, r, internalError.because("invalid x-delay '%s': %v", value, err)
 	case err != nil && !ch.warnedOfDelay:
 		ch.warnedOfDelay = true
@@ -81,9 +46,6 @@ func (ch *channel) holdIfDelayed(p *message.Publishing) (rest *message.Publishin
 	}
 	if delay == 0 {
 		return p, r, nil
-	}
-	if err := c.server.forwarderOf(c.host.Broker).start(c.engine); err != nil {
-		return nil, r, err
 	}
 	for i, exchange := range holders {
 		body, _ := p.Body.([]byte)
@@ -120,13 +82,15 @@ func heldBy(exchange string, env *message.Envelope) *message.Envelope {
 func fallenDue(engine bridge.Server, m *message.Message) *message.Publishing {
 	env := m.Envelope.Fork()
 	d := env.Details
-	delay, _ := parseDelay(d.Headers[amqpmap.HeaderDelay])
+	delay, _ := amqpmap.ParseDelay(d.Headers[amqpmap.HeaderDelay])
 	if delay == 0 {
 		return nil
 	}
-	holder, ok := d.Headers[headerDelayedBy].(string)
-	if !ok {
-		holder = env.Exchange
+	holders := []string{env.Exchange}
+	if holder, ok := d.Headers[headerDelayedBy].(string); ok {
+		holders[0] = holder
+	} else if x, _ := engine.Exchange(env.Exchange); !x.Delayed && len(d.Deaths) > 0 {
+		_, holders = route(engine, env.Exchange, env, true) // the broker does not note who holds a dead letter
 	}
 	d.Headers = maps.Clone(d.Headers)
 	delete(d.Headers, headerDelayedBy)
@@ -135,7 +99,11 @@ func fallenDue(engine bridge.Server, m *message.Message) *message.Publishing {
 		d.Wire = propertiesOf(m, env, false).Append(nil)
 	}
 
-	queues, _ := route(engine, holder, env, false)
+	var queues []string
+	for _, holder := range holders {
+		reached, _ := route(engine, holder, env, false)
+		queues = append(queues, reached...)
+	}
 	p := &message.Publishing{Body: m.Body, Envelope: env, Terms: message.Terms{Priority: m.Priority}, Queues: spec.Some(queues), Forwarded: true}
 	if ttl, err := parseExpiration(d.Expiration); err == nil {
 		p.TTL = spec.Some(ttl)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/disk"
+	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/spec"
@@ -38,12 +39,12 @@ func TestDelayedMessagesArriveOnTime(t *testing.T) {
 		p, start := r.connectToLater("q"), time.Now()
 		p.consume("q", true)
 
-		p.publishDelayed(int64(maxDelay), "1193h2m47.295s")
+		p.publishDelayed(int64(amqpmap.MaxDelay), "1193h2m47.295s")
 		p.publishDelayed(int32(24*60*60*1000), "24h0m0s")
 		p.publishDelayed("2000", "2s")
 		p.publishDelayed(1000.9, "1s")
 		p.publishDelayed(int16(-1), "0s")
-		p.publishDelayed(int64(maxDelay+1), "0s")
+		p.publishDelayed(int64(amqpmap.MaxDelay+1), "0s")
 
 		for range 6 {
 			body := p.receive(wire.BasicDeliver).body

@@ -215,7 +215,7 @@ func (f *forwarder) forward(batch []message.Lease) {
 	}
 }
 
-// send does not count a full queue as a refusal: the queue has applied its own rule
+// send does not count a full queue or a duplicate as a refusal: the queue has applied its own rule
 // and logged it, and as with the plugin there is no publisher left to tell.
 func (f *forwarder) send(m *message.Message) (r receipt) {
 	p := fallenDue(f.engine, m)
@@ -228,7 +228,7 @@ func (f *forwarder) send(m *message.Message) (r receipt) {
 	if ctx.waited {
 		f.setBlocked(false)
 	}
-	if errors.Is(r.refusal, warren.ErrFull) && f.ctx.Err() == nil {
+	if errors.Is(r.refusal, warren.ErrDuplicate) || errors.Is(r.refusal, warren.ErrFull) && f.ctx.Err() == nil {
 		r.refusal = nil
 	}
 	return r

@@ -24,7 +24,7 @@ var (
 // frames of one read are a batch, so this is where a batch ends.
 func (c *conn) Read(p []byte) (int, error) {
 	c.finishBatch()
-	closing, deadline := !c.closingSince.IsZero(), c.handshakeDeadline
+	closing, deadline, timeout := !c.closingSince.IsZero(), c.handshakeDeadline, errSilent
 	if deadline.IsZero() && c.heartbeat > 0 {
 		deadline = time.Now().Add(2 * c.heartbeat)
 	}
@@ -37,9 +37,14 @@ func (c *conn) Read(p []byte) (int, error) {
 		if closing && !deadline.Equal(c.closeDeadline()) {
 			continue
 		}
-		// After a failed write, what the client sent before it left still counts.
-		if why := context.Cause(c.ctx); why != nil && why != errWriteFailed && !closing {
+		switch why := context.Cause(c.ctx); {
+		case why == nil || closing:
+		case why != errWriteFailed || c.shuttingDown.Load():
 			return 0, why
+		case timeout != errWriteFailed:
+			// What the client sent before it left still counts, but more is not waited for.
+			deadline, timeout = time.Now().Add(closeTimeout), errWriteFailed
+			continue
 		}
 		if c.ackTimerFired.Swap(false) || c.asked.Load() { // a test asks after it has moved the clock
 			c.enforceAckTimeouts()
@@ -54,7 +59,7 @@ func (c *conn) Read(p []byte) (int, error) {
 		case !errors.Is(err, os.ErrDeadlineExceeded):
 			return 0, err
 		case !deadline.IsZero() && !time.Now().Before(deadline):
-			return 0, errSilent
+			return 0, timeout
 		}
 	}
 }

@@ -45,6 +45,7 @@ func (c *conn) write() {
 			c.outputEnded, c.items = true, slices.Concat(unsent, c.items)
 			c.mu.Unlock()
 			c.cancel(errWriteFailed)
+			c.wakeReader()
 			return
 		}
 		w.batches++
