@@ -84,7 +84,7 @@ func importDefinitions(r *request) (any, error) {
 	into, named := r.path["vhost"]
 	return r.change(nil, func(d *node.Draft) error {
 		if named && !r.hostExists(d) {
-			return badRequest("vhost_not_found")
+			return errHostNotFound
 		}
 		return d.Import(doc, into, r.login.Name)
 	})
