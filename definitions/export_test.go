@@ -1,4 +1,4 @@
-package definitions
+package definitions_test
 
 import (
 	"bytes"
@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/definitions"
 	"github.com/warren/warren/disk"
 )
 
@@ -30,7 +31,7 @@ var (
 )
 
 func TestExportRoundTrips(t *testing.T) {
-	for _, b := range []*warren.Broker{newBroker(t), loaded(t, sample(t, "shop.json")), loaded(t, sample(t, "node3.json"), VirtualHost("legacy"))} {
+	for _, b := range []*warren.Broker{newBroker(t), loaded(t, sample(t, "shop.json")), loaded(t, sample(t, "node3.json"), definitions.VirtualHost("legacy"))} {
 		again := loaded(t, exported(t, b))
 		assert.Equal(t, exported(t, b), exported(t, again))
 		for _, each := range []*warren.Broker{b, again} {
@@ -42,8 +43,8 @@ func TestExportRoundTrips(t *testing.T) {
 
 func TestAnExportLoadsUnderTheNameOfItsVirtualHost(t *testing.T) {
 	b, file := loaded(t, sample(t, "shop.json")), new(bytes.Buffer)
-	require.NoError(t, Export(file, b, VirtualHost("shop")))
-	assert.Equal(t, b.Topology(), loaded(t, file.String(), VirtualHost("shop")).Topology())
+	require.NoError(t, definitions.Export(file, b, definitions.VirtualHost("shop")))
+	assert.Equal(t, b.Topology(), loaded(t, file.String(), definitions.VirtualHost("shop")).Topology())
 	assert.NotContains(t, file.String(), `"/"`)
 }
 
@@ -65,7 +66,7 @@ func TestExportKeepsWhatPoliciesLeftOnAStoredBroker(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "warren.db")
 	b, err := disk.Open(path)
 	require.NoError(t, err)
-	_, err = LoadFile(t.Context(), b, "testdata/shop.json")
+	_, err = definitions.LoadFile(t.Context(), b, "testdata/shop.json")
 	require.NoError(t, err)
 	require.NoError(t, b.Close())
 
@@ -75,7 +76,7 @@ func TestExportKeepsWhatPoliciesLeftOnAStoredBroker(t *testing.T) {
 	again := loaded(t, exported(t, b))
 	assert.Equal(t, b.Topology(), again.Topology())
 	assert.Equal(t, int64(500), queueOf(t, again, "orders").Policy.MaxLength.Value)
-	_, err = LoadFile(t.Context(), b, "testdata/shop.json")
+	_, err = definitions.LoadFile(t.Context(), b, "testdata/shop.json")
 	assert.NoError(t, err)
 }
 
@@ -87,7 +88,7 @@ func TestExportRefusesWhatJSONWouldChange(t *testing.T) {
 	} {
 		b, out := newBroker(t), new(bytes.Buffer)
 		require.NoError(t, b.Declare(t.Context(), warren.Queue{Name: "q"}, def))
-		assert.ErrorIs(t, Export(out, b), warren.ErrInvalid)
+		assert.ErrorIs(t, definitions.Export(out, b), warren.ErrInvalid)
 		assert.Zero(t, out.Len())
 	}
 }

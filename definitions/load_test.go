@@ -1,4 +1,4 @@
-package definitions
+package definitions_test
 
 import (
 	"bytes"
@@ -18,6 +18,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/definitions"
 	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/spec"
 )
@@ -34,16 +35,16 @@ func sample(t testing.TB, name string) string {
 	return string(data)
 }
 
-func loaded(t testing.TB, text string, opts ...Option) *warren.Broker {
+func loaded(t testing.TB, text string, opts ...definitions.Option) *warren.Broker {
 	b := newBroker(t)
-	_, err := Load(t.Context(), b, strings.NewReader(text), opts...)
+	_, err := definitions.Load(t.Context(), b, strings.NewReader(text), opts...)
 	require.NoError(t, err)
 	return b
 }
 
 func exported(t testing.TB, b *warren.Broker) string {
 	var text strings.Builder
-	require.NoError(t, Export(&text, b))
+	require.NoError(t, definitions.Export(&text, b))
 	return text.String()
 }
 
@@ -75,7 +76,7 @@ func TestALoadedTopologyRoutesAndExpires(t *testing.T) {
 
 func TestANodeOfRabbitMQ3(t *testing.T) {
 	b := newBroker(t)
-	skipped, err := LoadFile(t.Context(), b, "testdata/node3.json", VirtualHost("legacy"))
+	skipped, err := definitions.LoadFile(t.Context(), b, "testdata/node3.json", definitions.VirtualHost("legacy"))
 	require.NoError(t, err)
 	assert.Equal(t, []warren.Definition{
 		warren.Exchange{Name: "later", Kind: warren.Direct},
@@ -95,20 +96,20 @@ func TestANodeOfRabbitMQ3(t *testing.T) {
 
 func TestChoosingAVirtualHost(t *testing.T) {
 	ctx, b := t.Context(), newBroker(t)
-	_, err := LoadFile(ctx, b, "testdata/node3.json")
-	assert.ErrorIs(t, err, ErrSeveralVirtualHosts)
+	_, err := definitions.LoadFile(ctx, b, "testdata/node3.json")
+	assert.ErrorIs(t, err, definitions.ErrSeveralVirtualHosts)
 	assert.EqualError(t, err, `definitions: testdata/node3.json: the file has several virtual hosts: choose one of "/", "legacy"`)
-	_, err = Load(ctx, b, strings.NewReader(`{"queues": [{"name": "a", "vhost": "x"}, {"name": "a", "vhost": "y"}]}`))
-	assert.ErrorIs(t, err, ErrSeveralVirtualHosts)
-	_, err = LoadFile(ctx, b, "testdata/shop.json", VirtualHost("shoq"))
+	_, err = definitions.Load(ctx, b, strings.NewReader(`{"queues": [{"name": "a", "vhost": "x"}, {"name": "a", "vhost": "y"}]}`))
+	assert.ErrorIs(t, err, definitions.ErrSeveralVirtualHosts)
+	_, err = definitions.LoadFile(ctx, b, "testdata/shop.json", definitions.VirtualHost("shoq"))
 	assert.ErrorIs(t, err, warren.ErrNotFound)
 	assert.ErrorContains(t, err, `the file has "shop"`)
-	_, err = LoadFile(ctx, b, "testdata/absent.json")
+	_, err = definitions.LoadFile(ctx, b, "testdata/absent.json")
 	assert.ErrorIs(t, err, fs.ErrNotExist)
 	assert.Empty(t, b.Topology())
 
 	// RabbitMQ 3 does not name the host in an export of one.
-	assert.Len(t, loaded(t, `{"queues": [{"name": "a"}]}`, VirtualHost("any")).Topology(), 1)
+	assert.Len(t, loaded(t, `{"queues": [{"name": "a"}]}`, definitions.VirtualHost("any")).Topology(), 1)
 }
 
 func TestDefaultQueueType(t *testing.T) {
@@ -177,7 +178,7 @@ func outcome(t *testing.T, b *warren.Broker) (quorum, routed []string) {
 	return quorum, routed
 }
 
-func whatOf(skipped []Skipped) (what []string) {
+func whatOf(skipped []definitions.Skipped) (what []string) {
 	for _, s := range skipped {
 		what = append(what, s.What)
 	}
@@ -188,7 +189,7 @@ func TestWhatRabbitMQIgnoresIsSkipped(t *testing.T) {
 	for name, c := range handWritten {
 		t.Run(name, func(t *testing.T) {
 			b := newBroker(t)
-			skipped, err := Load(t.Context(), b, strings.NewReader(c.file))
+			skipped, err := definitions.Load(t.Context(), b, strings.NewReader(c.file))
 			require.NoError(t, err)
 			assert.Equal(t, c.skipped, whatOf(skipped))
 			quorum, routed := outcome(t, b)
@@ -200,7 +201,7 @@ func TestWhatRabbitMQIgnoresIsSkipped(t *testing.T) {
 
 func TestTheFirstOfRepeatedEntriesStands(t *testing.T) {
 	b := newBroker(t)
-	skipped, err := Load(t.Context(), b, strings.NewReader(`{"queues": [{"name": "a", "durable": false}, {"name": "a"}],
+	skipped, err := definitions.Load(t.Context(), b, strings.NewReader(`{"queues": [{"name": "a", "durable": false}, {"name": "a"}],
 		"exchanges": [{"name": "a", "type": "fanout"}, {"name": "a", "type": "topic"}]}`))
 	require.NoError(t, err)
 	assert.Equal(t, []string{`a repeat of exchange "a"`, `a repeat of queue "a"`}, whatOf(skipped))
@@ -261,7 +262,7 @@ func TestABadFileNamesThePlaceAndDeclaresNothing(t *testing.T) {
 	require.NoError(t, b.Declare(t.Context(), warren.Queue{Name: "mine"}))
 	before := exported(t, b)
 	refused := func(text, want string) error {
-		skipped, err := Load(t.Context(), b, strings.NewReader(text), VirtualHost("a"))
+		skipped, err := definitions.Load(t.Context(), b, strings.NewReader(text), definitions.VirtualHost("a"))
 		assert.ErrorContains(t, err, want)
 		assert.Empty(t, skipped)
 		assert.Equal(t, before, exported(t, b))
@@ -273,11 +274,11 @@ func TestABadFileNamesThePlaceAndDeclaresNothing(t *testing.T) {
 		}
 	}
 	for text, want := range map[string]string{
-		``:                              `line 1, column 1: invalid JSON`,
-		` []`:                           `line 1, column 2: invalid file: it must be a JSON object`,
-		`{"error": "not_authorized"}`:   `it is not RabbitMQ's definitions`,
-		strings.Repeat("[", 100_000):    `exceeded max depth`,
-		strings.Repeat(" ", MaxBytes+1): `larger than 64 MiB`,
+		``:                            `line 1, column 1: invalid JSON`,
+		` []`:                         `line 1, column 2: invalid file: it must be a JSON object`,
+		`{"error": "not_authorized"}`: `it is not RabbitMQ's definitions`,
+		strings.Repeat("[", 100_000):  `exceeded max depth`,
+		strings.Repeat(" ", definitions.MaxBytes+1): `larger than 64 MiB`,
 
 		`{"exchanges": [{"name": "x", "type": "topci"}]}`: `exchange "x": invalid type: unknown exchange type "topci"`,
 	} {
@@ -286,12 +287,12 @@ func TestABadFileNamesThePlaceAndDeclaresNothing(t *testing.T) {
 }
 
 func TestNilAndClosedBrokers(t *testing.T) {
-	_, err := LoadFile(t.Context(), nil, "testdata/shop.json")
+	_, err := definitions.LoadFile(t.Context(), nil, "testdata/shop.json")
 	assert.ErrorIs(t, err, warren.ErrInvalid)
-	assert.ErrorIs(t, Export(new(bytes.Buffer), nil), warren.ErrInvalid)
+	assert.ErrorIs(t, definitions.Export(new(bytes.Buffer), nil), warren.ErrInvalid)
 	b := newBroker(t)
 	require.NoError(t, b.Close())
-	_, err = LoadFile(t.Context(), b, "testdata/shop.json")
+	_, err = definitions.LoadFile(t.Context(), b, "testdata/shop.json")
 	assert.ErrorIs(t, err, warren.ErrClosed)
 }
 
@@ -305,7 +306,7 @@ func FuzzLoad(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text, host string) {
 		synctest.Test(t, func(t *testing.T) { // no queue expires meanwhile
 			b := newBroker(t)
-			if _, err := Load(t.Context(), b, strings.NewReader(text), VirtualHost(host)); err != nil {
+			if _, err := definitions.Load(t.Context(), b, strings.NewReader(text), definitions.VirtualHost(host)); err != nil {
 				require.Equal(t, exported(t, newBroker(t)), exported(t, b))
 				return
 			}

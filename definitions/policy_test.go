@@ -1,4 +1,4 @@
-package definitions
+package definitions_test
 
 import (
 	"strings"
@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/definitions"
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/warrentest"
 )
@@ -34,7 +35,7 @@ func TestPoliciesGovernWhatTheApplicationDeclares(t *testing.T) {
 	ctx, b := t.Context(), newBroker(t)
 	own := []warren.Definition{warren.Queue{Name: "early"}, warren.Exchange{Name: "early"}}
 	require.NoError(t, b.Declare(ctx, own...))
-	_, err := Load(ctx, b, strings.NewReader(`{"queues": [{"name": "loaded"}], "policies": [
+	_, err := definitions.Load(ctx, b, strings.NewReader(`{"queues": [{"name": "loaded"}], "policies": [
 		{"name": "p", "pattern": "^(early|late|loaded)$", "definition": {"message-ttl": 1000, "alternate-exchange": "strays"}}]}`))
 	require.NoError(t, err)
 	own = append(own, warren.Queue{Name: "late"}, warren.Exchange{Name: "late"}, warren.Queue{Name: "loaded"}, warren.Queue{Name: "other"})
@@ -51,7 +52,7 @@ func TestPoliciesGovernWhatTheApplicationDeclares(t *testing.T) {
 func TestALaterLoadAddsPoliciesAndReplacesThemByName(t *testing.T) {
 	b := loaded(t, `{"queues": [{"name": "a"}, {"name": "b"}], "policies": [
 		{"name": "a", "pattern": "a", "definition": {"max-length": 1}}, {"name": "b", "pattern": "b", "definition": {"max-length": 2}}]}`)
-	_, err := Load(t.Context(), b, strings.NewReader(`{"queues": [{"name": "a"}, {"name": "c"}], "policies": [
+	_, err := definitions.Load(t.Context(), b, strings.NewReader(`{"queues": [{"name": "a"}, {"name": "c"}], "policies": [
 		{"name": "rest", "pattern": "", "definition": {"max-length": 3}}, {"name": "b", "pattern": "b", "definition": {"max-length": 4}}]}`))
 	require.NoError(t, err)
 	for name, want := range map[string]int64{"a": 1, "b": 4, "c": 3} {
@@ -61,7 +62,7 @@ func TestALaterLoadAddsPoliciesAndReplacesThemByName(t *testing.T) {
 
 func TestAnAMQPClientDeclaresAsInProduction(t *testing.T) {
 	b := warrentest.New(t)
-	_, err := LoadFile(t.Context(), b.Broker, "testdata/shop.json")
+	_, err := definitions.LoadFile(t.Context(), b.Broker, "testdata/shop.json")
 	require.NoError(t, err)
 	conn, err := amqp.Dial(b.URL())
 	require.NoError(t, err)
@@ -83,7 +84,7 @@ func TestAnAMQPClientDeclaresAsInProduction(t *testing.T) {
 
 func TestAPolicyTimesOutAConsumer(t *testing.T) {
 	b := warrentest.New(t)
-	_, err := Load(t.Context(), b.Broker, strings.NewReader(`{"queues": [{"name": "jobs"}],
+	_, err := definitions.Load(t.Context(), b.Broker, strings.NewReader(`{"queues": [{"name": "jobs"}],
 		"policies": [{"name": "p", "pattern": "", "definition": {"consumer-timeout": 60000}}]}`))
 	require.NoError(t, err)
 	conn, err := amqp.Dial(b.URL())

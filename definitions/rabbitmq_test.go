@@ -1,4 +1,4 @@
-package definitions
+package definitions_test
 
 import (
 	"context"
@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/definitions"
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/defs"
 	"github.com/warren/warren/internal/pcre"
@@ -80,7 +81,7 @@ func (v vhost) agrees(b *warren.Broker) {
 }
 
 func TestRabbitMQImportsAndExports(t *testing.T) {
-	shop, legacy := sample(t, "shop.json"), loaded(t, sample(t, "node3.json"), VirtualHost("legacy"))
+	shop, legacy := sample(t, "shop.json"), loaded(t, sample(t, "node3.json"), definitions.VirtualHost("legacy"))
 	require.NoError(t, legacy.Delete(t.Context(), warren.Exchange{Name: "later"})) // it needs a plugin
 	fromGo := newBroker(t)
 	require.NoError(t, fromGo.Declare(t.Context(), goTopology...))
@@ -92,7 +93,7 @@ func TestRabbitMQImportsAndExports(t *testing.T) {
 			v, want := newVHost(t), loaded(t, text)
 			v.call(http.MethodPost, "definitions/"+v.name, text)
 			assert.Equal(t, want.Topology(), loaded(t, v.call(http.MethodGet, "definitions/"+v.name, "")).Topology())
-			assert.Equal(t, want.Topology(), loaded(t, v.call(http.MethodGet, "definitions", ""), VirtualHost(v.name)).Topology())
+			assert.Equal(t, want.Topology(), loaded(t, v.call(http.MethodGet, "definitions", ""), definitions.VirtualHost(v.name)).Topology())
 			v.agrees(want)
 		})
 	}

@@ -4,14 +4,13 @@ package defs
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"unicode/utf16"
 	"unicode/utf8"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/warren/warren"
 )
@@ -48,10 +47,7 @@ func Read(r io.Reader) (*Document, error) {
 	if len(data) > MaxBytes {
 		return nil, invalid("file: it is larger than %d MiB; export one virtual host", MaxBytes>>20)
 	}
-	d := &Document{sections: make(map[string]section)}
-	if d.text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-		return nil, invalid("text: %v", err)
-	}
+	d := &Document{text: withoutByteOrderMark(data), sections: make(map[string]section)}
 	// encoding/json would put U+FFFD in the name, and say nothing.
 	for offset := 0; offset < len(d.text); {
 		char, size := utf8.DecodeRune(d.text[offset:])
@@ -65,6 +61,22 @@ func Read(r io.Reader) (*Document, error) {
 		return nil, d.at(max(0, int(syntax.Offset)-1), invalid("JSON: %v", syntax))
 	}
 	return d, d.split()
+}
+
+// withoutByteOrderMark also turns UTF-16, which PowerShell writes, into UTF-8. Package
+// x/text does the same, but every program that serves AMQP would then need that module.
+func withoutByteOrderMark(data []byte) []byte {
+	const mark = '\uFEFF'
+	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
+		if len(data) >= 2 && order.Uint16(data) == mark {
+			units := make([]uint16, len(data)/2-1)
+			for i := range units {
+				units[i] = order.Uint16(data[2+2*i:])
+			}
+			return []byte(string(utf16.Decode(units)))
+		}
+	}
+	return bytes.TrimPrefix(data, []byte(string(mark)))
 }
 
 func (d *Document) split() error {
