@@ -1,11 +1,14 @@
 package warrenotel
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/bridge"
 )
 
 const messagesUnit = "{message}"
@@ -53,11 +56,15 @@ func observe(b *warren.Broker, meter metric.Meter, names *destinations) (stop fu
 		totals = append(totals, total(m.name, m.description))
 	}
 	unroutable := total("warren.exchange.unroutable", "Messages that reached no queue.")
+	age := register(meter.Int64ObservableGauge("warren.queue.oldest_age", metric.WithUnit("s"),
+		metric.WithDescription("How long the oldest ready message has been ready.")))
 
 	registration, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		stats := b.Stats()
+		stats, now := b.Stats(), bridge.Root.Inspector(b).Now()
+		ages := make(map[*destination]time.Duration) // the greatest among the queues that share one
 		for name, s := range stats.Queues {
 			d := names.findOrAdd(name)
+			ages[d] = max(ages[d], now.Sub(cmp.Or(s.Oldest, now)))
 			for i, m := range queueLevels {
 				o.ObserveInt64(levels[i], int64(m.read(s)), d.observed...)
 			}
@@ -67,6 +74,9 @@ func observe(b *warren.Broker, meter metric.Meter, names *destinations) (stop fu
 			for i, m := range queueTotals {
 				o.ObserveInt64(totals[i], int64(m.read(s)), d.observed...)
 			}
+		}
+		for d, oldest := range ages {
+			o.ObserveInt64(age, int64(oldest/time.Second), d.observed...)
 		}
 		for name, s := range stats.Exchanges {
 			if s.Published == 0 {

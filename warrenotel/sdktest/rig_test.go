@@ -104,6 +104,10 @@ func (r *rig) metrics() map[string]map[string]int64 {
 				for _, p := range data.DataPoints {
 					put(p.Attributes, p.Value)
 				}
+			case metricdata.Gauge[int64]:
+				for _, p := range data.DataPoints {
+					put(p.Attributes, p.Value)
+				}
 			case metricdata.Histogram[float64]:
 				for _, p := range data.DataPoints {
 					put(p.Attributes, int64(p.Count))

@@ -52,6 +52,25 @@ func TestStatsAreReportedUntilClose(t *testing.T) {
 	})
 }
 
+func TestTheAgeOfTheOldestReadyMessageIsReported(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.declare(warren.Queue{Name: "work"}, warren.Queue{Name: "empty"})
+		r.publish(t.Context(), "work", warren.Delay(time.Minute))
+		for range 3 { // subscribers share a series, and each is left with ready messages
+			_, err := warren.Subscribe(t.Context(), r, "amq.fanout", "", func(ctx context.Context, _ warren.Message[int]) error {
+				<-ctx.Done()
+				return nil
+			})
+			require.NoError(t, err)
+			for range 2 {
+				require.NoError(t, warren.Publish(t.Context(), r, "amq.fanout", "", 1))
+			}
+			time.Sleep(time.Minute)
+		}
+		assert.Equal(t, map[string]int64{"work": 120, "empty": 0, "": 180}, r.metrics()["warren.queue.oldest_age"])
+	})
+}
+
 func TestBrokersThatShareAnOptionAddUp(t *testing.T) {
 	first := newRig(t)
 	second := *first
