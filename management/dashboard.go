@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/warren/warren"
@@ -57,20 +58,31 @@ func (r *request) serveDashboard(path []string) {
 		return
 	}
 	h := r.state.Main()
-	named := len(path) == 2 && path[0] == "vhosts"
-	if named {
+	if len(path) == 2 && path[0] == "vhosts" {
 		name, _ := url.PathUnescape(path[1])
 		h = r.state.Host(name)
 	}
-	if h != nil && r.mayEnter(h.Name) {
-		r.dashboards.handlerFor(r.state, h, r.state.Grant(r.login, h.Name)).ServeHTTP(r.writer, r.Request)
-		return
-	}
-	hosts := r.state.Hosts()
-	if i := slices.IndexFunc(hosts, func(h *node.Host) bool { return r.mayEnter(h.Name) }); i >= 0 && len(path) == 1 && path[0] == "" {
-		r.writer.Header().Set("Location", "vhosts/"+url.PathEscape(hosts[i].Name)+"/") // relative, for a handler under a prefix
+	site := node.Site{User: r.login.Name, Hosts: r.hostLinks(), Connections: func() []node.Connection {
+		return filter(r.connections(), func(c node.Connection) bool { return c.VirtualHost == h.Name })
+	}}
+	switch {
+	case h != nil && r.mayEnter(h.Name):
+		next := r.dashboards.handlerFor(r.state, h, r.state.Grant(r.login, h.Name))
+		next.ServeHTTP(r.writer, r.WithContext(node.WithSite(r.Context(), site)))
+	case len(site.Hosts) > 0 && slices.Equal(path, []string{""}):
+		r.writer.Header().Set("Location", site.Hosts[0].Link)
 		r.writer.WriteHeader(http.StatusFound)
-		return
+	default:
+		http.Error(r.writer, "There is no such virtual host, or you have no permission in it.", http.StatusNotFound)
 	}
-	http.Error(r.writer, "There is no such virtual host, or you have no permission in it.", http.StatusNotFound)
+}
+
+// hostLinks are relative, for a handler under a prefix.
+func (r *request) hostLinks() (links []node.HostLink) {
+	toRoot := strings.Repeat("../", max(strings.Count(r.URL.EscapedPath(), "/")-1, 0))
+	hosts, _ := r.hosts() // the path names none that could be missing
+	for _, h := range hosts {
+		links = append(links, node.HostLink{Name: h.Name, Link: toRoot + "vhosts/" + url.PathEscape(h.Name) + "/"})
+	}
+	return links
 }

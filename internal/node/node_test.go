@@ -1,0 +1,240 @@
+package node
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/disk"
+	"github.com/warren/warren/internal/defs"
+)
+
+type noClients struct{}
+
+func (noClients) Disconnect(string, func(Client) bool) {}
+func (noClients) Release(*Host)                        {}
+
+var (
+	loopback = &net.TCPAddr{IP: net.IPv6loopback}
+	ada      = Account{"ada", "s3cret"}
+)
+
+func openBroker(path string) (*warren.Broker, error) {
+	quiet := warren.WithLogger(slog.New(slog.DiscardHandler))
+	if path == "" {
+		return warren.New(quiet), nil
+	}
+	return disk.Open(path, quiet)
+}
+
+// run starts a node, has it used, and stops it. It returns the error of the start.
+func run(t *testing.T, c Config, use func(*Node)) (err error) {
+	c.Open = openBroker
+	c.Broker, err = openBroker(c.Path)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, c.Broker.Close()) }()
+	n, err := New(c, noClients{})
+	if err == nil {
+		use(n)
+		require.NoError(t, n.Close())
+	}
+	return err
+}
+
+func stored(t *testing.T) Config {
+	return Config{Path: filepath.Join(t.TempDir(), "data"), VirtualHost: "/", Account: Guest}
+}
+
+func document(t *testing.T, text string) *defs.Document {
+	doc, err := defs.Read(strings.NewReader(text))
+	require.NoError(t, err)
+	return doc
+}
+
+func change(t *testing.T, n *Node, definitions string) {
+	require.NoError(t, n.Change(func(d *Draft) error { return d.Import(document(t, definitions), "", "") }))
+}
+
+func filesOf(t *testing.T, c Config) []string {
+	files, err := filepath.Glob(c.Path + "*")
+	require.NoError(t, err)
+	return files
+}
+
+func hostNames(n *Node) (names []string) {
+	for _, h := range n.State().Hosts() {
+		names = append(names, h.Name)
+	}
+	return names
+}
+
+// The file in testdata must open in every later release.
+func TestVersion1OpensWhole(t *testing.T) {
+	c := stored(t)
+	text, err := os.ReadFile("testdata/version1.json")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(FileOf(c.Path), text, 0o600))
+	require.NoError(t, os.WriteFile(c.Path+"-vhost-abc", nil, 0o600))
+
+	require.NoError(t, run(t, c, func(n *Node) {
+		assert.True(t, n.LogIn(Account{"ada", "test12"}, nil))
+		grant := n.State().Grant(Login{Name: "ada"}, "shop")
+		assert.Equal(t, []bool{true, false, true, false}, []bool{
+			grant.Allows(Write, "orders"), grant.Allows(Configure, "orders"), grant.AllowsKey(Write, "events", "ada.x"), grant.AllowsKey(Write, "events", "x"),
+		})
+		assert.True(t, n.State().Host("shop").Policies().DefaultQuorum())
+	}))
+
+	rewritten, err := os.ReadFile(FileOf(c.Path))
+	require.NoError(t, err)
+	assert.JSONEq(t, string(text), string(rewritten))
+}
+
+func TestVirtualHostsAndTheirMessagesSurviveARestart(t *testing.T) {
+	c := stored(t)
+	require.NoError(t, run(t, c, func(*Node) {}))
+	assert.Equal(t, []string{c.Path}, filesOf(t, c), "there is nothing to keep yet")
+
+	require.NoError(t, run(t, c, func(n *Node) {
+		change(t, n, `{"queues": [{"vhost": "../shop", "name": "q"}], "policies": [{"vhost": "../shop", "name": "p", "pattern": "", "definition": {"max-length": 7}}]}`)
+		require.NoError(t, warren.Publish(t.Context(), n.State().Host("../shop").Broker, "", "q", "kept"))
+	}))
+	if info, err := os.Stat(FileOf(c.Path)); assert.NoError(t, err) && runtime.GOOS != "windows" {
+		assert.Equal(t, os.FileMode(0o600), info.Mode())
+	}
+
+	require.NoError(t, run(t, c, func(n *Node) {
+		b := n.State().Host("../shop").Broker
+		assert.Equal(t, 1, b.Stats().Queues["q"].Ready)
+		require.NoError(t, b.Declare(t.Context(), warren.Queue{Name: "later"}))
+		assert.Equal(t, 7, b.Topology()[0].(warren.Queue).MaxLength)
+		require.NoError(t, n.Change(func(d *Draft) error {
+			d.DeleteHost("../shop")
+			return nil
+		}))
+	}))
+	assert.Equal(t, []string{c.Path, FileOf(c.Path)}, filesOf(t, c))
+}
+
+func TestTheMainVirtualHostTakesTheNameItIsGiven(t *testing.T) {
+	c := stored(t)
+	require.NoError(t, run(t, c, func(n *Node) {
+		change(t, n, `{"vhosts": [{"name": "other"}], "queues": [{"vhost": "/", "name": "q"}]}`)
+	}))
+	for _, name := range []string{"shop", "other"} {
+		c.VirtualHost = name
+		require.NoError(t, run(t, c, func(n *Node) {
+			assert.Equal(t, []string{"other", "shop"}, hostNames(n))
+			assert.Contains(t, n.State().Host("shop").Broker.Stats().Queues, "q")
+			assert.True(t, n.State().Grant(Login{Name: "guest"}, "shop").Admits())
+		}))
+	}
+}
+
+func TestTheAccountIsAppliedOnlyWhenItChanges(t *testing.T) {
+	c := stored(t)
+	admits := func(want map[Account]bool, then string) {
+		t.Helper()
+		require.NoError(t, run(t, c, func(n *Node) {
+			for a, admitted := range want {
+				assert.Equal(t, admitted, n.LogIn(a, loopback), a)
+			}
+			change(t, n, `{"users": [`+then+`]}`)
+		}))
+	}
+	admits(map[Account]bool{Guest: true}, "")
+	c.Account = ada
+	admits(map[Account]bool{Guest: false, ada: true}, `{"name": "ada", "password": "changed"}`)
+	admits(map[Account]bool{ada: false, {"ada", "changed"}: true}, "")
+	c.Account.Password = "rotated"
+	admits(map[Account]bool{{"ada", "changed"}: false, c.Account: true}, "")
+
+	c.Account = Guest
+	require.NoError(t, run(t, c, func(n *Node) {
+		require.NoError(t, n.Change(func(d *Draft) error {
+			d.DeleteUser("guest")
+			return nil
+		}))
+	}))
+	admits(map[Account]bool{Guest: false}, "")
+}
+
+func TestDefinitionsAtTheStartReplaceTheirOwnPolicies(t *testing.T) {
+	c := stored(t)
+	file := func(policy string) string {
+		return fmt.Sprintf(`{"users": [{"name": "guest", "password": "other"}], "policies": [{"name": %q, "pattern": "", "definition": {"max-length": 1}}]}`, policy)
+	}
+	c.Definitions = document(t, file("old"))
+	require.NoError(t, run(t, c, func(n *Node) {
+		assert.True(t, n.LogIn(Guest, loopback), "the file does not replace the account")
+		change(t, n, file("added"))
+	}))
+	c.Definitions = document(t, file("new"))
+	require.NoError(t, run(t, c, func(n *Node) {
+		list := n.State().Main().Policies().List()
+		require.Len(t, list, 2)
+		assert.Equal(t, []string{"added", "new"}, []string{list[0].Name, list[1].Name})
+	}))
+}
+
+func TestAChangeThatCannotBeStoredIsNotMade(t *testing.T) {
+	c := stored(t)
+	require.NoError(t, run(t, c, func(n *Node) {
+		require.NoError(t, os.MkdirAll(filepath.Join(FileOf(c.Path)+".new", "in the way"), 0o700))
+		err := n.Change(func(d *Draft) error {
+			return d.Import(document(t, `{"queues": [{"vhost": "/", "name": "q"}, {"vhost": "v", "name": "q"}]}`), "", "")
+		})
+		assert.ErrorContains(t, err, "storing")
+		assert.Equal(t, []string{"/"}, hostNames(n))
+		assert.Empty(t, n.Broker.Topology())
+	}))
+	assert.Equal(t, []string{c.Path, FileOf(c.Path) + ".new"}, filesOf(t, c))
+}
+
+func TestABadFileStopsTheStartAndIsLeftAlone(t *testing.T) {
+	for text, want := range map[string]string{
+		``:                                    "damaged",
+		`{"warren_node": 1, "users": [{"na`:   "damaged",
+		`{"users": []}`:                       "not warren's",
+		`{"warren_node": 1, "users": [null]}`: "damaged",
+		`{"warren_node": 2, "users": {}}`:     "upgrade warren",
+		`{"warren_node": 1, "vhosts": [{"name": "v", "id": "/../x"}]}`: "its id",
+		`{"warren_node": 1, "vhosts": [{"name": "v", "id": "gone"}]}`:  "restore it",
+	} {
+		c := stored(t)
+		require.NoError(t, os.WriteFile(FileOf(c.Path), []byte(text), 0o600))
+		assert.ErrorContains(t, run(t, c, func(*Node) {}), want)
+		after, err := os.ReadFile(FileOf(c.Path))
+		require.NoError(t, err)
+		assert.Equal(t, text, string(after))
+	}
+}
+
+func TestUsersAndVirtualHostsAreLimited(t *testing.T) {
+	require.NoError(t, run(t, Config{VirtualHost: "/", Account: Guest}, func(n *Node) {
+		for _, put := range []func(*Draft, string) error{
+			func(d *Draft, name string) error { return d.PutUser(UserSettings{User: User{Name: name}}) },
+			func(d *Draft, name string) error { return d.PutHost(name, HostSettings{}, "") },
+		} {
+			tried := 0
+			err := n.Change(func(d *Draft) (err error) {
+				for ; err == nil; tried++ {
+					err = put(d, fmt.Sprint(tried))
+				}
+				return err
+			})
+			assert.ErrorContains(t, err, "the limit of 10000 is reached")
+			assert.Equal(t, 10_000, tried)
+		}
+		assert.Len(t, n.State().Users(), 1)
+	}))
+}
