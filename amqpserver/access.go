@@ -99,7 +99,8 @@ func (c *conn) channelsOf(l node.Login) int {
 func (c *conn) checkQueueLimit(name string) error {
 	h := cmp.Or(c.node.State().Host(c.host.Name), c.host)
 	limit, reached := h.Limits.Reached(node.MaxQueues, func() int {
-		return len(slices.DeleteFunc(c.engine.Topology().Queues, func(q spec.Queue) bool { return q.Name == spec.DelayQueue }))
+		_, hidden := c.engine.Queue(spec.DelayQueue, false)
+		return c.engine.CountQueues() - oneIf(hidden)
 	})
 	if reached {
 		return preconditionFailed.because("cannot declare queue '%s': queue limit in vhost '%s' (%d) is reached", name, c.vhost, limit)

@@ -6,7 +6,6 @@ import (
 	"net"
 	"time"
 
-	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/test/servertest"
 )
 
@@ -47,23 +46,6 @@ func (t controls) Block(on bool) {
 	} else if alarm := t.server.alarm.Swap(nil); alarm != nil {
 		close(*alarm)
 	}
-}
-
-// waitOutAlarm holds up a publisher until an alarm is over.
-func (c *conn) waitOutAlarm(alarm <-chan struct{}) error {
-	notify := func(m *wire.Method) {
-		if c.capabilities["connection.blocked"] == true {
-			c.send(0, m)
-		}
-	}
-	c.blocked.Store(true)
-	defer c.blocked.Store(false)
-	notify(&wire.Method{ID: wire.ConnectionBlocked, Text: "low on memory"})
-	if err := c.pause(alarm, nil); err != nil {
-		return err
-	}
-	notify(&wire.Method{ID: wire.ConnectionUnblocked})
-	return nil
 }
 
 func (t controls) CatchUp() {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/node"
 )
 
@@ -45,7 +46,10 @@ func (m managed) Start(c node.Config) error {
 }
 
 func (m managed) Node() *node.Node { return m.server.node() }
-func (m managed) Alarm() bool      { return m.server.alarm.Load() != nil }
+
+func (m managed) Alarm() bool {
+	return slices.ContainsFunc(m.Node().State().Hosts(), func(h *node.Host) bool { return m.server.alarmOn(bridge.Root.Server(h.Broker)) != nil })
+}
 
 func (m managed) LogIn(a node.Account, from net.Addr) (node.Login, bool) {
 	return m.server.logIn(a, from)

@@ -73,8 +73,8 @@ func (ch *channel) sendOrReturn(p *message.Publishing) (receipt, error) {
 
 // sendToBroker may wait for an alarm or a full queue. Its error closes the channel.
 func (c *conn) sendToBroker(p *message.Publishing) (r receipt, err error) {
-	if alarm := c.server.alarm.Load(); alarm != nil {
-		if err := c.waitOutAlarm(*alarm); err != nil {
+	if alarm := c.server.alarmOn(c.engine); alarm != nil {
+		if err := c.waitOutAlarm(alarm); err != nil {
 			return r, err
 		}
 	}

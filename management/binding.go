@@ -39,7 +39,7 @@ func showBinding(h *node.Host, b spec.Binding) object {
 
 // bindings lists those whose ends are as the path says, with the default exchange's first.
 func (r *request) bindings(h *node.Host) []spec.Binding {
-	t := catalogOf(h).Topology()
+	t := engineOf(h).Topology()
 	var all []spec.Binding
 	for _, q := range t.Queues {
 		if q.Name != spec.DelayQueue {

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/node"
@@ -15,17 +14,17 @@ import (
 func (r *request) exchange(otherwise error) (*node.Host, spec.Exchange, error) {
 	r.catchUp()
 	if h := r.state.Host(r.path["vhost"]); h != nil {
-		if x, exists := catalogOf(h).Exchange(r.path["exchange"]); exists {
+		if x, exists := engineOf(h).Exchange(r.path["exchange"]); exists {
 			return h, x, nil
 		}
 	}
 	return nil, spec.Exchange{}, otherwise
 }
 
-func showExchange(h *node.Host, x spec.Exchange, counts warren.ExchangeStats) object {
+func showExchange(h *node.Host, x spec.Exchange) object {
 	shown := object{
 		"name": x.Name, "vhost": h.Name, "type": amqpmap.ExchangeType(x), "arguments": showTable(amqpmap.ExchangeArgs(x)),
-		"durable": !x.Transient, "auto_delete": x.AutoDelete, "internal": x.Internal, "message_stats": object{"publish_in": counts.Published},
+		"durable": !x.Transient, "auto_delete": x.AutoDelete, "internal": x.Internal, "message_stats": object{"publish_in": engineOf(h).Published(x.Name)},
 	}
 	if p := h.Policies().OfExchange(x.Name); p.Name != "" && x.Name != "" {
 		shown["policy"] = p.Name
@@ -36,10 +35,9 @@ func showExchange(h *node.Host, x spec.Exchange, counts warren.ExchangeStats) ob
 func listExchanges(r *request) (any, error) {
 	r.catchUp()
 	return r.listOfHosts(func(h *node.Host) (all []object) {
-		counts := h.Broker.Stats().Exchanges
-		for _, name := range slices.Sorted(maps.Keys(counts)) {
-			if x, exists := catalogOf(h).Exchange(name); exists {
-				all = append(all, showExchange(h, x, counts[name]))
+		for _, name := range slices.Sorted(maps.Keys(h.Broker.Stats().Exchanges)) {
+			if x, exists := engineOf(h).Exchange(name); exists {
+				all = append(all, showExchange(h, x))
 			}
 		}
 		return all
@@ -51,7 +49,7 @@ func getExchange(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	shown := showExchange(h, x, h.Broker.Stats().Exchanges[x.Name])
+	shown := showExchange(h, x)
 	shown["incoming"], shown["outgoing"] = []object{}, []object{}
 	return shown, nil
 }
@@ -59,7 +57,7 @@ func getExchange(r *request) (any, error) {
 func putExchange(r *request) (any, error) {
 	name := r.path["exchange"]
 	return r.declare(&wire.Method{ID: wire.ExchangeDeclare, Exchange: name}, func(h *node.Host) bool {
-		_, exists := catalogOf(h).Exchange(name)
+		_, exists := engineOf(h).Exchange(name)
 		return exists
 	})
 }

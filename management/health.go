@@ -1,11 +1,13 @@
 package management
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/internal/node"
 )
 
@@ -19,12 +21,15 @@ func checkQuorumCritical(*request) (any, error) {
 	return object{"status": "ok", "reason": "single node cluster"}, nil
 }
 
-// isUp declares nothing, which fails on a broker that is closed or cannot write.
-func (r *request) isUp(h *node.Host) bool { return h.Broker.Declare(r.Context()) == nil }
+// isUp leaves full memory to the checks for alarms.
+func isUp(h *node.Host) bool {
+	err := h.Broker.Err()
+	return err == nil || errors.Is(err, warren.ErrFull)
+}
 
 func checkAliveness(r *request) (any, error) {
 	h, err := r.host(errNotFound)
-	if err == nil && !r.isUp(h) {
+	if err == nil && !isUp(h) {
 		return unhealthy{"reason": "The virtual host is down"}, nil
 	}
 	return healthy(), err
@@ -35,7 +40,7 @@ func checkHosts(r *request) (any, error) {
 	failed := false
 	for _, h := range r.state.Hosts() {
 		// One that is being deleted is not down.
-		if !r.isUp(h) && r.node.State().Host(h.Name) == h {
+		if !isUp(h) && r.node.State().Host(h.Name) == h {
 			if failed = true; r.monitors() || r.mayEnter(h.Name) {
 				down = append(down, h.Name)
 			}

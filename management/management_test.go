@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/amqpserver"
 	"github.com/warren/warren/definitions"
 )
 
@@ -150,4 +151,20 @@ func TestVirtualHostsComeAndGoUnderTraffic(t *testing.T) {
 		assert.JSONEq(t, `[]`, r.is(200, "GET /api/connections", ""), fmt.Sprint("round ", round))
 		clients.Wait()
 	}
+}
+
+func TestHealthChecksFailWithTheBroker(t *testing.T) {
+	r := newRig(t, func(s *amqpserver.Server) { s.Broker = warren.New(warren.WithLimits(warren.Limits{MemoryBytes: 1})) })
+	r.is(503, "GET /api/health/checks/ready-to-serve-clients", "")
+	r.is(201, "PUT /api/queues/%2F/q", "")
+	r.is(200, "POST /api/exchanges/%2F/amq.default/publish", publishing("q", "fills it"))
+	r.is(503, "GET /api/health/checks/alarms", "")
+	r.is(200, "GET /api/health/checks/virtual-hosts", "")
+	r.is(204, "DELETE /api/queues/%2F/q/contents", "")
+	r.is(200, "GET /api/health/checks/alarms", "")
+
+	require.NoError(t, r.Broker.Close())
+
+	r.is(503, "GET /api/health/checks/virtual-hosts", "")
+	r.is(503, "GET /api/aliveness-test/%2F", "")
 }

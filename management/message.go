@@ -13,7 +13,6 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
-	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/defs"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/node"
@@ -108,7 +107,7 @@ func publish(r *request) (any, error) {
 		Payload    string
 		Encoding   string `json:"payload_encoding"`
 	}
-	limit := maxBodyBytes + 2*int64(min(bridge.Root.Server(h.Broker).MaxMessageBytes(), math.MaxInt32))
+	limit := maxBodyBytes + 2*int64(min(engineOf(h).MaxMessageBytes(), math.MaxInt32))
 	if err := r.decodeUpTo(limit, &body, "routing_key", "properties", "payload", "payload_encoding"); err != nil {
 		return nil, err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 
-	"github.com/warren/warren"
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/amqp/wire"
 	"github.com/warren/warren/internal/bridge"
@@ -13,11 +12,11 @@ import (
 	"github.com/warren/warren/internal/spec"
 )
 
-func catalogOf(h *node.Host) bridge.Catalog { return bridge.Root.Admin(h.Broker) }
+func engineOf(h *node.Host) bridge.Server { return bridge.Root.Server(h.Broker) }
 
 // queueIn does not find the queue of delayed exchanges, which RabbitMQ lacks.
 func queueIn(h *node.Host, name string) (spec.Queue, bool) {
-	q, exists := catalogOf(h).Queue(name, false)
+	q, exists := engineOf(h).Queue(name, false)
 	return q.Queue, exists && name != spec.DelayQueue
 }
 
@@ -32,7 +31,8 @@ func (r *request) queue(otherwise error) (*node.Host, spec.Queue, error) {
 	return nil, spec.Queue{}, otherwise
 }
 
-func (r *request) showQueue(h *node.Host, policies *defs.Policies, q spec.Queue, counts warren.QueueStats) object {
+func (r *request) showQueue(h *node.Host, policies *defs.Policies, q spec.Queue) object {
+	counts := engineOf(h).QueueCounts(q.Name)
 	args := showTable(amqpmap.QueueArgs(q))
 	args["x-queue-type"] = amqpmap.QueueType(q)
 	user, operator := policies.OfQueue(q)
@@ -60,9 +60,9 @@ func (r *request) showQueue(h *node.Host, policies *defs.Policies, q spec.Queue,
 func listQueues(r *request) (any, error) {
 	r.catchUp()
 	return r.listOfHosts(func(h *node.Host) []object {
-		counts, policies := h.Broker.Stats().Queues, h.Policies()
-		queues := filter(catalogOf(h).Topology().Queues, func(q spec.Queue) bool { return q.Name != spec.DelayQueue })
-		return each(queues, func(q spec.Queue) object { return r.showQueue(h, policies, q, counts[q.Name]) })
+		policies := h.Policies()
+		queues := filter(engineOf(h).Topology().Queues, func(q spec.Queue) bool { return q.Name != spec.DelayQueue })
+		return each(queues, func(q spec.Queue) object { return r.showQueue(h, policies, q) })
 	})
 }
 
@@ -71,7 +71,7 @@ func getQueue(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	shown := r.showQueue(h, h.Policies(), q, h.Broker.Stats().Queues[q.Name])
+	shown := r.showQueue(h, h.Policies(), q)
 	consumers := filter(consumersOf(r.server.Connections()), func(k consumer) bool { return k.conn.VirtualHost == h.Name && k.Queue == q.Name })
 	shown["consumer_details"], shown["deliveries"], shown["incoming"] = each(consumers, consumer.show), []object{}, []object{}
 	return shown, nil

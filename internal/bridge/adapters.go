@@ -64,6 +64,10 @@ type Server interface {
 	Listen(deliver func(message.Message)) (address string, stop func())
 	// Listening reports whether a reply address is still in use.
 	Listening(address string) bool
+	// QueueCounts and Published are parts of Stats, and zero for what does not exist.
+	QueueCounts(queue string) QueueCounts
+	Published(exchange string) uint64
+	CountQueues() int
 	// Done is closed when the broker is.
 	Done() <-chan struct{}
 	// Now is the broker's clock.
@@ -119,6 +123,12 @@ type QueueState struct {
 	spec.Queue
 	Ready, Consumers int
 	Paused           bool
+}
+
+// QueueCounts are some of warren.QueueStats.
+type QueueCounts struct {
+	Ready, InFlight, Consumers int
+	Enqueued, Acked            uint64
 }
 
 // Waiting is a message in its queue. Its body is not a copy.
