@@ -23,7 +23,7 @@ type alarm struct {
 
 func (a *alarm) nextDeadline() int64 {
 	q := a.q
-	return min(q.delays.next(), q.nextExpiry(&q.ready), q.nextExpiry(&q.groups.waiting), q.dedupe.next(),
+	return min(q.delays.next(), q.nextExpiry(&q.ready), q.nextExpiry(&q.groups.waiting), q.dedupe.next(), q.rates.ends.Next(),
 		deadline(q.expiry.at), deadline(q.deadLetters.retryAt), deadline(q.pager.retryAt))
 }
 
@@ -123,6 +123,8 @@ func (a *alarm) runSome(now int64) (more bool) {
 			q.deadLetters.retry()
 		case next == deadline(q.pager.retryAt):
 			q.pager.retry()
+		case next == q.rates.ends.Next():
+			done += q.rates.endGroupRests(next, most)
 		case next == q.dedupe.next():
 			done += q.dedupe.expire(next, most)
 		default:

@@ -89,6 +89,8 @@ var (
 	_ interface {
 		warren.Bus
 		Update(context.Context, warren.Queue) error
+		Apply(context.Context, ...warren.Definition) ([]warren.Definition, error)
+		Err() error
 		Cancel(context.Context, string, string) (bool, error)
 		Pause(context.Context, string) error
 		Resume(context.Context, string) error

@@ -14,6 +14,7 @@ import (
 	"github.com/warren/warren/internal/handler"
 	"github.com/warren/warren/internal/logs"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/pace"
 	"github.com/warren/warren/internal/spec"
 )
 
@@ -120,7 +121,7 @@ func (c *busCore) startJob(ctx context.Context, request bridge.ConsumeSpec, opts
 	if err != nil {
 		return nil, errs.Queue(request.Queue, err)
 	}
-	request.Workers = settings.workers
+	request.Workers, request.Rate, request.GroupRate = settings.workers, settings.rate, settings.groupRate
 	job := newJob(&failures{bus: c, source: logs.Source{Queue: request.Queue, Subscription: request.Private}, waits: settings.waits})
 	job.Timeout = settings.timeout
 	running, err := c.handlers.Start(ctx, request, job)
@@ -158,6 +159,8 @@ type consumeSettings struct {
 	workers int
 	timeout time.Duration
 	waits   retryWaits
+
+	rate, groupRate pace.Rate
 }
 
 func consumeSettingsOf(opts []ConsumeOption) (consumeSettings, error) {

@@ -101,6 +101,7 @@ func (c *consumers) endAll(why error) {
 	for _, p := range c.pools.Members() {
 		p.ended = why
 		p.wakeAll()
+		c.q.rates.remove(p)
 	}
 	c.receivers, c.pools = compact.Set[*receiver]{}, compact.Set[*workerPool]{}
 	c.willing, c.active, c.yielding = nil, nil, nil
@@ -282,6 +283,9 @@ type workerPool struct {
 	autoDelete bool
 	awake      func(worker int, awake bool)
 	gatherer   *gatherer // nil unless its workers take batches
+
+	rate          *poolRate // nil without a Rate
+	groupInterval int64     // of its RatePerGroup, or zero
 }
 
 type worker struct {
@@ -309,7 +313,7 @@ func (c *consumers) addPool(request bridge.ConsumeSpec) (bridge.Consumer, error)
 		return nil, err
 	}
 	defer q.unlock(nil)
-	p := &workerPool{workers: make([]worker, request.Workers), manual: request.Manual, autoDelete: q.rules.AutoDelete, awake: request.Awake}
+	p := &workerPool{workers: make([]worker, request.Workers), manual: request.Manual, awake: request.Awake}
 	if request.Batch > 0 {
 		p.gatherer = &gatherer{workerPool: p}
 	}
@@ -317,6 +321,7 @@ func (c *consumers) addPool(request bridge.ConsumeSpec) (bridge.Consumer, error)
 		return nil, err
 	}
 	c.pools.Add(p)
+	q.rates.add(p, request.Rate, request.GroupRate)
 	c.takers.Add(int64(len(p.workers)))
 	q.expiry.renew()
 	q.subscription = cmp.Or(request.Private, q.subscription)
@@ -359,6 +364,9 @@ func (w *worker) borrow() *lease {
 		q.leases.lend(l)
 	}
 	q.crashes.lent(l)
+	if w.pool.rate != nil || w.pool.groupInterval > 0 {
+		q.rates.started(w.pool, &l.entry)
+	}
 	return l
 }
 
@@ -399,8 +407,9 @@ func (p *workerPool) Stop() {
 	q.lock()
 	defer q.unlock(nil)
 	if p.ended == nil {
-		p.ended = errs.ErrStopped
+		p.ended, p.autoDelete = errs.ErrStopped, q.rules.AutoDelete
 		p.wakeAll()
+		q.rates.remove(p)
 		q.consumers.pools.Remove(p)
 		q.consumers.takers.Add(-int64(len(p.workers)))
 		q.consumers.left(&p.member)

@@ -18,7 +18,7 @@ func ExampleBroker_Declare() {
 	fmt.Println(b.Declare(ctx, warren.Queue{Name: "jobs", MaxLength: 5}))
 	// Output:
 	// <nil>
-	// warren: queue "jobs": already declared differently: MaxLength is 100, not 5; use the same value, or change it with Broker.Update, which keeps the messages
+	// warren: queue "jobs": already declared differently: MaxLength is 100, not 5; use the same value, or change it with Broker.Update or Broker.Apply, which keep the messages
 }
 
 func ExampleBroker_Delete() {

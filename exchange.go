@@ -86,13 +86,14 @@ func (b Binding) addTo(t *spec.Topology, _ bool) (err error) {
 // exchange is an Exchange in a running broker.
 type exchange struct {
 	node
-	name         string
-	def          atomic.Pointer[spec.Exchange]
-	readsMessage bool                             // its matcher looks at more than the key
-	outgoing     compact.Map[bindingID, *binding] // under the topology lock
+	name       string
+	def        atomic.Pointer[spec.Exchange]
+	outgoing   compact.Map[bindingID, *binding] // under the topology lock
+	rematching bool                             // also; its kind is changing, so its matcher is left as it is
 
-	mu      sync.RWMutex
-	matcher match.Matcher[*binding] // nil for the default exchange
+	mu           sync.RWMutex
+	readsMessage bool                    // its matcher looks at more than the key
+	matcher      match.Matcher[*binding] // nil for the default exchange
 
 	published, unroutable atomic.Uint64
 	warned                atomic.Bool
@@ -155,7 +156,9 @@ func (x *exchange) bind(b *binding) {
 	b.target().incoming.Add(b)
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.matcher.Add(b)
+	if !x.rematching {
+		x.matcher.Add(b)
+	}
 }
 
 func (x *exchange) unbind(b *binding) {
@@ -163,7 +166,29 @@ func (x *exchange) unbind(b *binding) {
 	b.target().incoming.Remove(b)
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.matcher.Remove(b)
+	if !x.rematching {
+		x.matcher.Remove(b)
+	}
+}
+
+// rematch ends a change of kind, in one step for publishers.
+func (x *exchange) rematch() {
+	matcher, readsMessage := match.New[*binding](*x.def.Load())
+	for _, b := range x.outgoing.All() {
+		matcher.Add(b)
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.matcher, x.readsMessage, x.rematching = matcher, readsMessage, false
+}
+
+// bindings lists those that lead to x or from it.
+func (x *exchange) bindings() []*binding {
+	all := slices.Clone(x.incoming.Members())
+	for _, b := range x.outgoing.All() {
+		all = append(all, b)
+	}
+	return all
 }
 
 // checkPublishable refuses an exchange that is missing (nil) or internal.
@@ -280,7 +305,7 @@ func (w *walk) run(b *Broker, start *exchange, env *message.Envelope) {
 	if d := env.Read(); !d.HasOneKey() {
 		keys = slices.Concat(keys, d.CC, d.BCC)
 	}
-	if start.matcher == nil {
+	if start.name == "" {
 		for _, key := range keys {
 			q := b.queues.Get(key)
 			w.note(bridge.Hop{Binding: spec.Binding{Key: key, Queue: key}, Missing: q == nil, Repeat: q != nil && !w.queues.Add(q)})
@@ -296,9 +321,9 @@ func (w *walk) run(b *Broker, start *exchange, env *message.Envelope) {
 }
 
 func (w *walk) followBindings(x *exchange, keys []string, env *message.Envelope) (matched bool) {
-	w.readMessage = w.readMessage || x.readsMessage
 	w.matched = w.matched[:0]
 	x.mu.RLock()
+	w.readMessage = w.readMessage || x.readsMessage
 	for _, key := range keys {
 		w.matched = x.matcher.Match(key, env, w.matched)
 	}

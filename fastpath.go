@@ -299,16 +299,23 @@ func (in *inbox) unparkWorker() *worker {
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.parked.ring.First() == nil {
-		return nil
+	for in.parked.ring.First() != nil {
+		w := in.parked.pop()
+		if !w.pool.isResting() {
+			return w
+		}
+		w.parked = true
+		w.pool.rate.standby.Add(w)
 	}
-	return in.parked.pop()
+	return nil
 }
 
 // park is called under both of the queue's locks.
 func (w *worker) park() {
 	w.asleep, w.parked = true, true
-	if parked := &w.pool.queue.inbox.parked; w.pool.isActive() {
+	if parked := &w.pool.queue.inbox.parked; w.pool.isResting() {
+		w.pool.rate.standby.Add(w)
+	} else if w.pool.isActive() {
 		parked.ring.Push(w)
 		parked.length.Add(1)
 	}
@@ -383,7 +390,7 @@ func (w *worker) parkUnlessFilled() bool {
 
 func (w *worker) claim() *lease {
 	q := w.pool.queue
-	if !w.pool.isActive() || q.halted() || q.crashes.holding {
+	if !w.pool.isActive() || w.pool.isResting() || q.halted() || q.crashes.holding {
 		return nil
 	}
 	if !q.canDeliver() || q.inbox.mayLead(&q.ready) {

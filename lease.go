@@ -231,6 +231,7 @@ func (s *leases) putBack(e *entry, o message.Outcome, marked bool) {
 		e.ticket.failures++
 		q.counts.retried++
 	}
+	o.Wait = max(o.Wait, q.rates.restOf(e.env.Group))
 	switch o.Verb {
 	case message.Snooze, message.GiveUp:
 		q.delays.retry(e, max(o.Wait, time.Nanosecond)) // these can repeat for ever, and must not spin

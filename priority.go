@@ -48,6 +48,37 @@ func newBacklog(rules *spec.Behavior) backlog {
 	}
 }
 
+// reorder gives the queue backlogs that follow its rules, and moves its entries to them.
+func (q *queue) reorder() {
+	heads, followers := q.ready, q.groups.waiting
+	q.ready, q.groups.waiting = newBacklog(q.rules), newBacklog(q.rules)
+	q.groups.waiting.expiry = backlogExpiry{} // it has no head
+	if q.store.isOn() {
+		q.ready.pager = &q.pager
+	}
+	var e entry
+	for heads.length > 0 {
+		heads.remove(heads.oldestRank(), &e)
+		q.ready.push(&e)
+		q.pager.packSealed()
+	}
+	for followers.length > 0 {
+		followers.remove(followers.oldestRank(), &e)
+		q.groups.waiting.push(&e)
+	}
+}
+
+// oldestRank is for a backlog that is not empty.
+func (b *backlog) oldestRank() rank {
+	oldest := rank(math.MaxUint64)
+	for at, l := range b.levels {
+		if l.length > 0 {
+			oldest = min(oldest, b.firstSegment(uint8(at)).live()[0].rank)
+		}
+	}
+	return oldest
+}
+
 // makeLastReady makes e the last ready entry of its priority to be delivered.
 func (q *queue) makeLastReady(e *entry) {
 	if q.rules.NewestFirst {

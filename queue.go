@@ -101,6 +101,7 @@ type queue struct {
 	pager       pager       // page.go
 	crashes     crashes     // crash.go
 	dedupe      dedupe      // dedupe.go
+	rates       rates       // rate.go
 	memory      queueMemory // memory.go
 
 	def          spec.Queue    // changes under the topology's lock too
@@ -116,7 +117,7 @@ func newQueue(b *Broker, def spec.Queue) *queue {
 	q := &queue{broker: b, clock: &b.bus.clock, name: def.Name, firstRank: middleRank, lastRank: middleRank}
 	q.inbox.q, q.leases.q, q.consumers.q, q.limits.q, q.delays.q = q, q, q, q, q
 	q.expiry.q, q.alarm.q, q.deadLetters.q, q.store.q = q, q, q, q
-	q.pager.q, q.crashes.q, q.dedupe.q, q.memory.q = q, q, q, q
+	q.pager.q, q.crashes.q, q.dedupe.q, q.rates.q, q.memory.q = q, q, q, q, q
 	q.durable = !def.Transient && def.Owner == 0
 	if q.durable {
 		q.store.journal = b.journal
@@ -124,16 +125,17 @@ func newQueue(b *Broker, def spec.Queue) *queue {
 	q.alarm.at.Store(wheel.Never)
 	q.inbox.alarm = wheel.Never
 	q.configure(def)
-	q.ready, q.groups.waiting = newBacklog(q.rules), newBacklog(q.rules)
-	q.groups.waiting.expiry = backlogExpiry{} // it has no head
 	if q.store.isOn() {
-		q.ready.pager, q.ids.built, q.ids.byHashes = &q.pager, true, true
+		q.ids.built, q.ids.byHashes = true, true
 	}
 	return q
 }
 
 func (q *queue) configure(def spec.Queue) {
-	q.def, q.rules = def, def.Behavior()
+	was := q.rules
+	if q.def, q.rules = def, def.Behavior(); was == nil || !was.OrdersLike(q.rules) {
+		q.reorder()
+	}
 	q.limits.recount()
 	q.expiry.renew()
 	if q.rules.DedupeFor.Set {
@@ -162,6 +164,7 @@ func (q *queue) lockLive() error {
 // lock, added to outer.
 func (q *queue) unlock(outer *afterUnlock) {
 	q.consumers.dispatch()
+	q.rates.review()
 	q.limits.review()
 	q.expiry.review()
 	q.deadLetters.review()
@@ -171,7 +174,7 @@ func (q *queue) unlock(outer *afterUnlock) {
 	q.limits.alertWatchers()
 	q.memory.review()
 	q.store.flush()
-	q.fast = q.inbox.open && q.limits.watchers == nil
+	q.fast = q.inbox.open && q.limits.watchers == nil && q.rates.pools == 0
 	after := q.after
 	if after != (afterUnlock{}) {
 		q.after = afterUnlock{}
@@ -250,11 +253,15 @@ func (q *queue) joinGroup(e *entry) {
 
 // passGroupOn follows the departure of an entry that led its group, if it has one.
 func (q *queue) passGroupOn(leader *entry) {
-	if leader.env.Group == "" {
-		return
+	if group := leader.env.Group; group != "" && !q.rates.holds(group) {
+		q.promote(group)
 	}
+}
+
+// promote makes the next entry of a group that has no leader ready, or else frees the group.
+func (q *queue) promote(group string) {
 	var next entry
-	if q.groups.promote(leader.env.Group, &next) {
+	if q.groups.promote(group, &next) {
 		q.limits.count(&next, groupWaiting, -1)
 		q.makeReady(&next)
 	}

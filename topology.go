@@ -83,8 +83,10 @@ func (b *Broker) Update(ctx context.Context, q Queue) error {
 
 // Topology lists what is declared, built-in exchanges aside: exchanges, queues
 // and then bindings, each by name. Subscribers' private queues are left out.
-func (b *Broker) Topology() []Definition {
-	t := b.definitions()
+func (b *Broker) Topology() []Definition { return publicDefinitions(b.definitions()) }
+
+// publicDefinitions leaves out subscribers' queues.
+func publicDefinitions(t spec.Topology) []Definition {
 	defs := make([]Definition, 0, len(t.Exchanges)+len(t.Queues)+len(t.Bindings))
 	for _, x := range t.Exchanges {
 		defs = append(defs, Exchange{x.Name, Kind(x.Kind), x.AlternateInForce(), x.Internal, x.AutoDelete, x.Transient})
@@ -103,8 +105,15 @@ func (b *Broker) Topology() []Definition {
 	return defs
 }
 
-func (b *Broker) definitions() (t spec.Topology) {
+func (b *Broker) definitions() spec.Topology {
 	b.topology.Lock()
+	t := b.listDefinitions()
+	b.topology.Unlock()
+	return sortedByName(t)
+}
+
+// listDefinitions is called under the topology's lock.
+func (b *Broker) listDefinitions() (t spec.Topology) {
 	for x := range b.exchanges.All {
 		if !spec.IsBuiltIn(x.name) {
 			t.Exchanges = append(t.Exchanges, *x.def.Load())
@@ -116,8 +125,10 @@ func (b *Broker) definitions() (t spec.Topology) {
 	for q := range b.queues.All {
 		t.Queues = append(t.Queues, q.def)
 	}
-	b.topology.Unlock()
+	return t
+}
 
+func sortedByName(t spec.Topology) spec.Topology {
 	slices.SortFunc(t.Exchanges, func(a, b spec.Exchange) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(t.Queues, func(a, b spec.Queue) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(t.Bindings, func(a, b spec.Binding) int {
@@ -190,6 +201,12 @@ func (c *change) declare(t spec.Topology) error {
 	if err := t.Check(c); err != nil {
 		return err
 	}
+	c.add(t)
+	return nil
+}
+
+// add adds what is missing of t.
+func (c *change) add(t spec.Topology) {
 	b := c.broker
 	added := make(map[string]*exchange, len(t.Exchanges))
 	find := func(name string) *exchange { return cmp.Or(b.exchanges.Get(name), added[name]) }
@@ -209,7 +226,6 @@ func (c *change) declare(t spec.Topology) error {
 		b.exchanges.Put(name, x)
 		c.changed = true
 	}
-	return nil
 }
 
 func (c *change) newExchange(def spec.Exchange) *exchange {
@@ -252,11 +268,19 @@ func (c *change) bind(b *binding) {
 	if b.from.outgoing.Get(idOf(b.Binding)) != nil {
 		return
 	}
-	if b.from.durable && b.target().durable {
-		b.storeKey = c.broker.journal.PutDefinition(&journal.Definition{Binding: &b.Binding})
-	}
+	c.storeBinding(b)
 	b.from.bind(b)
 	c.changed = true
+}
+
+// storeBinding has the store hold b if it holds both its ends, and otherwise not.
+func (c *change) storeBinding(b *binding) {
+	if !b.from.durable || !b.target().durable {
+		c.broker.journal.RemoveDefinition(b.storeKey)
+		b.storeKey = 0
+	} else if b.storeKey == 0 {
+		b.storeKey = c.broker.journal.PutDefinition(&journal.Definition{Binding: &b.Binding})
+	}
 }
 
 // applyPolicies puts the broker's policies in force for what is there already.
@@ -328,11 +352,7 @@ func (c *change) removeExchange(x *exchange) {
 	}
 	c.broker.exchanges.Delete(x.name)
 	c.changed = true
-	bindings := slices.Clone(x.incoming.Members())
-	for _, b := range x.outgoing.All() {
-		bindings = append(bindings, b)
-	}
-	for _, b := range bindings {
+	for _, b := range x.bindings() {
 		c.unbind(b)
 	}
 	c.broker.journal.RemoveDefinition(x.storeKey)
@@ -387,7 +407,7 @@ func (c *change) removeQueue(q *queue, why func() error) {
 func (b *Broker) deleteIfUnused(q *queue) {
 	_ = b.changeTopology(func(c *change) error {
 		c.removeQueue(q, func() error {
-			if q.consumers.count() > 0 {
+			if q.consumers.count() > 0 || !q.rules.AutoDelete {
 				return nil
 			}
 			q.warnOfLoss("warren: a queue went with its last consumer, and lost messages")

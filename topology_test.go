@@ -258,7 +258,7 @@ func TestConflictNamesTheCallThatKeepsTheBacklog(t *testing.T) {
 		r.declare(warren.Queue{Name: "q"})
 		r.fails(r.Declare(r.ctx, warren.Queue{Name: "q", MessageTTL: time.Hour}), warren.ErrConflict, "Update")
 		err := r.Declare(r.ctx, warren.Queue{Name: "q", MaxPriority: 1})
-		r.fails(err, warren.ErrConflict, "cannot change")
+		r.fails(err, warren.ErrConflict, "Broker.Apply")
 		assert.NotContains(r, err.Error(), "delete")
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/pace"
 )
 
 // consumer is a [bridge.Consumer]: a buffer that workers take deliveries from. Its
@@ -37,10 +38,17 @@ type consumer struct {
 	tuner     prefetchTuner
 	drain     drainState
 	end       error
+
+	pacer   *pace.Pacer // nil without a Rate
+	began   time.Time
+	restEnd *time.Timer
 }
 
 // Consume implements [bridge.Transport].
 func (c *client) Consume(ctx context.Context, want bridge.ConsumeSpec) (bridge.Consumer, error) {
+	if err := checkRates(want); err != nil {
+		return nil, err
+	}
 	k := c.newConsumer(want)
 	ch, err := k.attach(ctx, nil)
 	if err != nil {
@@ -71,10 +79,10 @@ func (c *client) newConsumer(want bridge.ConsumeSpec) *consumer {
 	k := &consumer{
 		client: c, spec: want, ephemeral: want.Private != nil || q.AutoDelete,
 		changed: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{}),
-		busySince: make([]time.Time, want.Workers),
+		busySince: make([]time.Time, want.Workers), pacer: pace.New(want.Rate), began: time.Now(),
 		tuner: prefetchTuner{
 			workers: want.Workers, floor: want.Workers,
-			noLookAhead: q.MaxPriority > 0 || q.Rules.MessageTTL.Set || q.Rules.Limited(),
+			noLookAhead: q.MaxPriority > 0 || q.Rules.MessageTTL.Set || q.Rules.Limited() || want.Rate.N > 0,
 		},
 	}
 	k.arrival.L = &k.mu
@@ -106,8 +114,8 @@ func (k *consumer) take(worker int) (*delivery, error) {
 		k.tuner.observe(now.Sub(since))
 	}
 	slept := false
-	for len(k.buffer) == 0 && k.end == nil {
-		if !k.drain.unfinished {
+	for k.end == nil && !k.mayStart() {
+		if !k.holdsShutdown() {
 			k.spec.Awake(worker, false)
 		}
 		if k.spec.Manual {

@@ -19,6 +19,11 @@ type drainState struct {
 	round      int  // rises with each publish
 }
 
+// holdsShutdown is for a worker that is about to wait, perhaps only for its Rate.
+func (k *consumer) holdsShutdown() bool {
+	return k.drain.unfinished || k.drain.started && len(k.buffer) > 0
+}
+
 // Drain implements [bridge.Transport].
 func (c *client) Drain() {
 	c.draining.Store(true)

@@ -51,8 +51,15 @@ func (d *delivery) Lapsed() bool { return d.source.IsClosed() }
 func (g *gatherer) takeUpTo(worker, most int) ([]*delivery, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for len(g.buffer) == 0 && g.end == nil && !g.nudged {
-		if !g.drain.unfinished {
+	var taken []*delivery
+	for g.end == nil {
+		for len(taken) < most && g.mayStart() {
+			taken, g.buffer[0], g.buffer = append(taken, g.buffer[0]), nil, g.buffer[1:]
+		}
+		if len(taken) > 0 || g.nudged {
+			break
+		}
+		if !g.holdsShutdown() {
 			g.spec.Awake(worker, false)
 		}
 		g.arrival.Wait()
@@ -61,10 +68,7 @@ func (g *gatherer) takeUpTo(worker, most int) ([]*delivery, error) {
 		return nil, g.end
 	}
 	g.spec.Awake(worker, true)
-	n := min(most, len(g.buffer))
-	taken := append([]*delivery(nil), g.buffer[:n]...)
-	clear(g.buffer[:n])
-	g.buffer, g.nudged = g.buffer[n:], false
+	g.nudged = false
 	return taken, nil
 }
 

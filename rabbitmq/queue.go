@@ -30,6 +30,8 @@ func checkQueue(q spec.Queue) error {
 	switch {
 	case q.NewestFirst:
 		return unsupported("NewestFirst")
+	case q.Rules.DedupeFor.Set:
+		return unsupported("DedupeFor, since it has no KeepFirst")
 	case r.Overflow == spec.Block:
 		return unsupported("Overflow: Block; with Refuse, Publish returns ErrFull")
 	case max(r.MessageTTL.Value, r.Expires.Value) > maxTTL:

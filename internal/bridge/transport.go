@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/pace"
 	"github.com/warren/warren/internal/spec"
 )
 
@@ -56,6 +57,8 @@ type ConsumeSpec struct {
 	Manual bool
 	// Batch, unless zero, is the most leases that a worker of a [Gatherer] holds.
 	Batch int
+	// Rate limits how often it starts a message, and GroupRate one of each group.
+	Rate, GroupRate pace.Rate
 	// Awake may be told when a worker runs out of messages, and again as soon as
 	// there is one for it. Workers start awake. It takes only leaf locks.
 	Awake func(worker int, awake bool)

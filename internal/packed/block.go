@@ -99,7 +99,10 @@ func (b *Block) key(i int) Key { return Key{b.Cell(i, 0), b.Cell(i, 1)} }
 
 // Search returns the number of rows before key, and whether the next has that key.
 func (b *Block) Search(key Key) (i int, found bool) {
-	i = sort.Search(b.Len(), func(i int) bool { return !b.key(i).Less(key) })
+	i = sort.Search(b.Len(), func(i int) bool {
+		first := b.Cell(i, 0)
+		return first > key[0] || first == key[0] && b.Cell(i, 1) >= key[1]
+	})
 	return i, i < b.Len() && b.key(i) == key
 }
 

@@ -63,3 +63,8 @@ func (x Exchange) FromAMQP() bool { return x.Args != nil }
 
 // Limited reports whether there is a limit on length or bytes.
 func (r *Rules) Limited() bool { return r.MaxLength.Set || r.MaxBytes.Set }
+
+// OrdersLike reports whether a backlog that follows b follows other too.
+func (b *Behavior) OrdersLike(other *Behavior) bool {
+	return b.MaxPriority == other.MaxPriority && b.NewestFirst == other.NewestFirst && b.ExpireAtHead == other.ExpireAtHead
+}

@@ -126,6 +126,16 @@ func (q Queue) Updated(v QueueView) (Queue, error) {
 	return q, q.Conflict(want)
 }
 
+// Applied is Updated for all that can change. What cannot is left as a conflict with v.
+func (q Queue) Applied(v QueueView) Queue {
+	if !q.Quorum && q.Owner == 0 {
+		q.MaxPriority, q.NewestFirst, q.AutoDelete, q.Transient = v.MaxPriority, v.NewestFirst, v.AutoDelete, v.Transient
+		q.LikeRabbitMQ = v.LikeRabbitMQ || q.LikeRabbitMQ && q.FromAMQP()
+	}
+	q, _ = q.Updated(v)
+	return q
+}
+
 // Conflict is nil if want is q as it was declared, or as its view shows it.
 func (q Queue) Conflict(want Queue) error {
 	declared := q
@@ -150,6 +160,19 @@ func (q Queue) Conflict(want Queue) error {
 
 // AlternateInForce is the declared alternate exchange, or else the policy's.
 func (x Exchange) AlternateInForce() string { return cmp.Or(x.Alternate, x.PolicyAlternate) }
+
+// Applied returns x changed to want. A built-in exchange cannot change.
+func (x Exchange) Applied(want Exchange) Exchange {
+	switch {
+	case IsBuiltIn(x.Name) || x.Conflict(want) == nil:
+	case x.Kind != want.Kind:
+		want.PolicyAlternate = x.PolicyAlternate
+		return want
+	default:
+		x.Alternate, x.Internal, x.AutoDelete, x.Transient = want.Alternate, want.Internal, want.AutoDelete, want.Transient
+	}
+	return x
+}
 
 // Conflict is nil if want is x as it was declared, or with its policy.
 func (x Exchange) Conflict(want Exchange) error {
@@ -183,7 +206,9 @@ func difference[S comparable](have, want S) error {
 	}
 	field, advice := a.Type().Field(i).Name, "that cannot change, so use the same value or another name"
 	if slices.Contains([]string{"MessageTTL", "Expires", "DedupeFor", "DeadLetter", "MaxLength", "MaxBytes", "Overflow"}, field) {
-		advice = "use the same value, or change it with Broker.Update, which keeps the messages"
+		advice = "use the same value, or change it with Broker.Update or Broker.Apply, which keep the messages"
+	} else if !slices.Contains([]string{"Transient", "Quorum", "SingleActive"}, field) {
+		advice = "use the same value, or change it with Broker.Apply, which keeps the messages"
 	}
 	return fmt.Errorf("%w: %s is %s, not %s; %s", errs.ErrConflict, field, show(a.Field(i)), show(b.Field(i)), advice)
 }

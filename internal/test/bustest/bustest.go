@@ -26,7 +26,7 @@ type suite map[string]func(*Rig)
 
 // Run runs the whole suite.
 func Run(t *testing.T, open Open) {
-	for _, tests := range []suite{topologyTests, publishTests, batchTests, delayTests, consumeTests, consumeBatchTests, failureTests, redriveTests, rpcTests, shutdownTests} {
+	for _, tests := range []suite{topologyTests, publishTests, batchTests, delayTests, consumeTests, consumeBatchTests, failureTests, rateTests, redriveTests, rpcTests, shutdownTests} {
 		for _, name := range slices.Sorted(maps.Keys(tests)) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
