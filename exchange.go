@@ -314,7 +314,7 @@ func (w *walk) run(b *Broker, start *exchange, env *message.Envelope) {
 	}
 	w.exchanges.Add(start)
 	for i := 0; i < w.exchanges.Len(); i++ { //nolint:intrange // the set grows meanwhile
-		if x := w.exchanges.Members()[i]; !w.followBindings(x, keys, env) {
+		if x := w.exchanges.Members()[i]; w.holds(b, x, env) || !w.followBindings(x, keys, env) {
 			w.followAlternate(b, x)
 		}
 	}

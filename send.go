@@ -32,7 +32,7 @@ func (b *Broker) send(ctx context.Context, p *message.Publishing, typed bool, re
 		if r == nil {
 			return nil, checkPublishable(nil, env.Exchange)
 		}
-		if err := checkPublishable(r.exchange, env.Exchange); err != nil {
+		if err := checkPublishable(r.exchange, env.Exchange); err != nil && !p.Forwarded {
 			return nil, err
 		}
 		copies := publication{arrival: arrival{call: request, run: p.Run, replace: p.Replace, keepFirst: p.KeepFirst, scheduled: p.Delay > 0 || p.At.Set}}

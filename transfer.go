@@ -140,6 +140,9 @@ func (t *transfer) offerTo(target *queue, a *attempt, hasLine *bool) {
 	copied := a.copies.copyFor(target)
 	dropsUnplaced := t.rules.DropUnplaced && !a.hasCrashed()
 	copied.unconfirmed = dropsUnplaced
+	if target.name == spec.DelayQueue {
+		copied.due = target.clock.Wall() + int64(askedDelay(a.env))
+	}
 	if *hasLine && !target.limits.neverFits(&copied.content) {
 		a.full = append(a.full, target) // it may not overtake, and the older ones are watching
 		return

@@ -107,6 +107,31 @@ func TestDelayCountsOnceInAnExchangeThatIsReachedThroughABinding(t *testing.T) {
 	require.Empty(t, c.drain(now))
 }
 
+func TestDeadLetterWaitsInADelayedExchange(t *testing.T) {
+	t.Parallel()
+	for _, throughBinding := range []bool{false, true} {
+		c := connect(t)
+		x := c.delayedExchange(nil)
+		dead := c.boundQueue(x, "")
+		if throughBinding {
+			entry := c.exchange("fanout", nil)
+			c.bindExchange(x, entry, "")
+			x = entry
+		}
+		work := c.queue(amqp.Table{"x-dead-letter-exchange": x})
+		c.publish("", work, delayed("later"), text("now"))
+		held, start := c.getN(work, 2), time.Now()
+
+		require.NoError(t, c.Nack(held[1].DeliveryTag, true, false))
+
+		letters := c.getN(dead, 2)
+		requireElapsed(t, start, delay)
+		require.Equal(t, []string{"now", "later"}, bodies(letters))
+		require.Equal(t, -delay.Milliseconds(), letters[1].Headers["x-delay"])
+		require.Len(t, deaths(t, letters[1]), 1)
+	}
+}
+
 func TestDelayedMessageKeepsItsPriority(t *testing.T) {
 	t.Parallel()
 	c := connect(t)
