@@ -30,9 +30,8 @@ func outputOf(name string, args ...string) string {
 
 func onWarren(work amqpWork, flags ...string) func() []float64 {
 	return func() []float64 {
-		command, remove := scratchFile()
+		command, remove := buildCommand()
 		defer remove()
-		outputOf("go", "build", "-C", "..", "-o", command, "./cmd/warren")
 		server := exec.Command(command, append([]string{"-amqp", "127.0.0.1:0"}, flags...)...)
 		server.Stderr = os.Stderr
 		ready := bufio.NewReader(must(server.StdoutPipe()))
