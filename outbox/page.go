@@ -23,8 +23,10 @@ type page struct {
 }
 
 func newPage(rows []*row) *page {
+	previous := new(row)
 	for _, r := range rows {
-		r.decode()
+		r.decode(previous)
+		previous = r
 	}
 	return &page{rows: rows, full: len(rows) == pageRows, stopped: make(map[int64]bool)}
 }

@@ -37,8 +37,13 @@ type rowState struct {
 	envelope, failure string
 }
 
-func (r *row) decode() {
-	r.message, r.unreadable = decodeEnvelope(r.was.envelope)
+// decode shares the envelope of the previous row if it is the same, as it often is.
+func (r *row) decode(previous *row) {
+	if previous.message.Envelope != nil && previous.was.envelope == r.was.envelope {
+		r.message, r.unreadable = previous.message, previous.unreadable
+	} else {
+		r.message, r.unreadable = decodeEnvelope(r.was.envelope)
+	}
 	if r.lane = laneOf(r.message.Envelope); r.unreadable != nil && r.message.Envelope.Group == "" {
 		r.lane = r.id
 	}
