@@ -123,15 +123,27 @@ func (l *outletPipeline) Send(ctx context.Context, p *message.Publishing) (bridg
 	if err := l.bus.coder.CheckSize(len(body)); err != nil {
 		return nil, &bridge.Refusal{Cause: err}
 	}
-	if b := l.bus.broker; b != nil {
-		commit, err := l.inner.Send(l.ended, p)
-		return commit, b.refusalOf(p, err)
+	if l.bus.broker != nil {
+		return l.sendToBroker(ctx, p)
 	}
 	confirm, err := l.inner.Send(ctx, p)
 	if confirm != nil {
 		confirm = remoteConfirm{confirm}
 	}
 	return confirm, remoteRefusal(err)
+}
+
+// sendToBroker waits for a store that is behind, though not for a queue that is full.
+func (l *outletPipeline) sendToBroker(ctx context.Context, p *message.Publishing) (bridge.Commit, error) {
+	for b := l.bus.broker; ; {
+		commit, err := l.inner.Send(l.ended, p)
+		if !errors.Is(err, context.Canceled) || errors.Is(err, ErrFull) {
+			return commit, b.refusalOf(p, err)
+		}
+		if err := cmp.Or(b.journal.Throttle(ctx), ctx.Err()); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // refusalOf sorts the answers of p's queues.
@@ -148,11 +160,12 @@ func (b *Broker) refusalOf(p *message.Publishing, err error) error {
 	}
 	var refused []string
 	for _, answer := range answers {
-		if !isAny(answer, ErrFull, ErrNotFound, ErrUnroutable, ErrInvalid, ErrTooLarge) {
-			return err
-		}
-		if q := new(errs.QueueError); errors.As(answer, &q) {
+		var q *errs.QueueError
+		switch {
+		case errors.As(answer, &q) && isAny(answer, ErrFull, ErrNotFound):
 			refused = append(refused, q.Name)
+		case !isAny(answer, ErrNotFound, ErrUnroutable, ErrInvalid, ErrTooLarge):
+			return err // such as a failing store, or memory that is full
 		}
 	}
 	r := b.routeOf(p)

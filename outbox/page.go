@@ -20,6 +20,8 @@ type page struct {
 	rows    []*row
 	full    bool           // more may follow
 	stopped map[int64]bool // holds whose rows must wait
+
+	unconfirmed []*row // oldest first
 }
 
 func newPage(rows []*row) *page {
@@ -56,38 +58,66 @@ func (p *page) send(ctx context.Context, t *table, bus bridge.Outlet) (failure e
 	defer cancel()
 	pipeline, room := bus.Pipeline(ctx), pageBytes
 	for i, r := range p.rows {
-		if room <= 0 || failure != nil {
+		if failure == nil && room > 0 && r.size > smallBytes && r.unreadable == nil && !p.stopped[r.lane] {
+			failure = t.readBody(ctx, r)
+		}
+		// A store that has failed and healed would let this row overtake.
+		if failure = cmp.Or(failure, p.collect(bus)); failure != nil || room <= 0 {
 			p.rows, p.full = p.rows[:i], true
 			break
 		}
-		switch {
-		case p.stopped[r.lane]:
-			r.now.hold = r.lane
-			continue
-		case r.unreadable != nil:
-			failure = p.note(r, &bridge.Refusal{Cause: r.unreadable}, bus)
-			continue
-		case r.size > smallBytes:
-			if failure = t.readBody(ctx, r); failure != nil {
-				continue
-			}
-			room -= r.size
-		}
-		r.message.Body = r.body
-		var err error
-		r.commit, err = pipeline.Send(ctx, &r.message)
-		failure = p.note(r, err, bus)
+		room -= len(r.body)
+		failure = p.sendRow(ctx, r, pipeline, bus)
 	}
-	for _, r := range p.rows {
-		if r.commit == nil {
-			continue
+	for len(p.unconfirmed) > 0 && ctx.Err() == nil {
+		select {
+		case <-p.unconfirmed[0].commit.Done():
+		case <-ctx.Done():
 		}
-		if err := await(ctx, r.commit); err != nil {
-			r.now = r.was // the copies that some queues took are in doubt too
-			failure = cmp.Or(failure, p.note(r, err, bus))
+		failure = cmp.Or(failure, p.collect(bus))
+	}
+	for _, r := range p.unconfirmed {
+		failure = cmp.Or(failure, p.undo(r, ctx.Err(), bus))
+	}
+	return failure
+}
+
+func (p *page) sendRow(ctx context.Context, r *row, pipeline bridge.Pipeline, bus bridge.Outlet) (err error) {
+	switch {
+	case p.stopped[r.lane]:
+		r.now.hold = r.lane
+		return nil
+	case r.unreadable != nil:
+		return p.note(r, &bridge.Refusal{Cause: r.unreadable}, bus)
+	}
+	r.message.Body = r.body
+	if r.commit, err = pipeline.Send(ctx, &r.message); r.commit != nil {
+		p.unconfirmed = append(p.unconfirmed, r)
+	}
+	return p.note(r, err, bus)
+}
+
+// collect takes in the confirms that have come.
+func (p *page) collect(bus bridge.Outlet) (failure error) {
+	for ; len(p.unconfirmed) > 0; p.unconfirmed = p.unconfirmed[1:] {
+		r := p.unconfirmed[0]
+		select {
+		case <-r.commit.Done():
+		default:
+			return failure
+		}
+		if err := r.commit.Err(); err != nil {
+			failure = cmp.Or(failure, p.undo(r, err, bus))
 		}
 	}
 	return failure
+}
+
+// undo is for a row that the bus took and did not confirm. The copies that some of
+// its queues took are in doubt too.
+func (p *page) undo(r *row, err error, bus bridge.Outlet) error {
+	r.now = r.was
+	return p.note(r, err, bus)
 }
 
 // note gives r its result, and returns an error that is not r's own.
@@ -105,20 +135,6 @@ func (p *page) note(r *row, err error, bus bridge.Outlet) error {
 	bus.LogRepeated("warren: an outbox row was not published, and is kept to be tried again",
 		"row", r.id, "exchange", env.Exchange, "key", env.Key, "id", env.ID, "group", env.Group, "error", refusal.Cause)
 	return nil
-}
-
-// await prefers a result that has come to the end of ctx.
-func await(ctx context.Context, commit bridge.Commit) error {
-	select {
-	case <-commit.Done():
-	case <-ctx.Done():
-	}
-	select {
-	case <-commit.Done():
-		return commit.Err()
-	default:
-		return ctx.Err()
-	}
 }
 
 // changed reports whether any row was published, or has a new state.

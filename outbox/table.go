@@ -18,7 +18,7 @@ const (
 	schemaVersion = 1
 
 	pageRows   = 500
-	pageBytes  = 8 << 20  // of bodies that are read apart
+	pageBytes  = 8 << 20  // once so much is sent, a page ends
 	smallBytes = 16 << 10 // a larger body is read apart, if it is to be sent
 
 	// queryTimeout ends a wait on a connection that has died in silence.

@@ -124,6 +124,45 @@ func TestCloseSaysWhatWillRepeat(t *testing.T) {
 	}, outbox.SQLite)
 }
 
+func TestFullMemoryHoldsNoRowAndKeepsTheOrderOfGroups(t *testing.T) {
+	on(t, func(r *rig) {
+		const n = 40
+		bus := r.newBroker(warren.WithLimits(warren.Limits{MemoryBytes: 4 << 20}))
+		r.commit(r.openOn(r.db, bus), func(in warren.Bus) {
+			for i := range n {
+				require.NoError(r, warren.Publish(r.Context(), in, "", "jobs", make([]byte, 256<<10), warren.Group(fmt.Sprint(i))))
+			}
+		})
+		r.await(func() bool { return r.log.count("cannot relay") > 0 })
+		assert.Zero(r, r.count("hold > 0"))
+		for i := range n {
+			assert.Equal(r, fmt.Sprint(i), next[[]byte](r, bus, "jobs").Group())
+		}
+	}, outbox.SQLite)
+}
+
+func TestStoreThatIsBehindIsNoFailure(t *testing.T) {
+	on(t, func(r *rig) {
+		const n = 1000 // each page is more than one commit takes
+		r.commit(r.writer(), func(in warren.Bus) {
+			for i := range n {
+				require.NoError(r, warren.Publish(r.Context(), in, "", "jobs", make([]byte, 16<<10), warren.ID(fmt.Sprint(i))))
+			}
+		})
+		bus := r.openDisk(filepath.Join(r.TempDir(), "broker"), warren.Queue{Name: "jobs"})
+		var deletes atomic.Int32
+		r.openOn(r.intercept(r.T, func(query string, run func() error) error {
+			if strings.HasPrefix(query, "DELETE") {
+				deletes.Add(1)
+			}
+			return run()
+		}), bus)
+		r.awaitRows(0)
+		assert.Equal(r, n, bus.Stats().Queues["jobs"].Ready)
+		assert.EqualValues(r, 2, deletes.Load())
+	}, outbox.SQLite)
+}
+
 // victim is a process that relays to a broker on disk, and kills itself at a step.
 // The steps are before and after each statement, and each line that it logs.
 type victim struct {
@@ -213,5 +252,32 @@ func TestRelayKilledAtEachStepLosesNothing(t *testing.T) {
 			require.NoError(r, bus.Close())
 			exec(r.T, r.db, "UPDATE warren_outbox_relay SET holder = 0")
 		}
+	})
+}
+
+func TestReplayAfterACrashRepeatsNoWork(t *testing.T) {
+	on(t, func(r *rig) {
+		const n = 5
+		file := filepath.Join(r.TempDir(), "broker")
+		require.NoError(r, r.openDisk(file, warren.Queue{Name: "deduped", DedupeFor: time.Hour}, warren.Queue{Name: "plain"}).Close())
+		r.commit(r.writer(), func(in warren.Bus) {
+			for i := range n {
+				r.send(in, "deduped", i, warren.ID(fmt.Sprint(i)), warren.KeepFirst())
+				r.send(in, "plain", i, warren.ID(fmt.Sprint(i)), warren.KeepFirst())
+			}
+		})
+		r.kill(victim{r.database, file, 1, "DELETE"})
+		require.Equal(r, 2*n, r.count("1 = 1"))
+
+		bus := r.openDisk(file)
+		assert.Equal(r, below(n), r.take(bus, "deduped"))
+		assert.Equal(r, below(n), r.take(bus, "plain"))
+		require.NoError(r, bus.Close())
+
+		bus = r.openDisk(file)
+		r.openOn(r.db, bus)
+		r.awaitRows(0)
+		assert.Empty(r, r.take(bus, "deduped"))
+		assert.Equal(r, below(n), r.take(bus, "plain"), "the rows were replayed")
 	})
 }
