@@ -22,7 +22,8 @@ func init() {
 			name: fmt.Sprintf("outbox/%d-per-commit", w.each), about: "from a transaction on SQLite to a handler", metrics: []string{"ns/job"},
 			contenders: []contender{
 				{name: "warren", run: func() []float64 { return jobsThrough(outboxJobs(0), w.each, w.jobs) }},
-				{"River on SQLite", func() []float64 { return jobsThrough(riverJobs, w.each, w.jobs) }, []float64{0.5}},
+				{"River on SQLite", func() []float64 { return jobsThrough(riverJobs{river.FetchCooldownDefault}.start, w.each, w.jobs) }, []float64{0.5}},
+				{"River, eager", func() []float64 { return jobsThrough(riverJobs{river.FetchCooldownMin}.start, w.each, w.jobs) }, []float64{0.5}},
 			},
 		})
 	}
@@ -136,8 +137,10 @@ func outboxJobs(held int) jobSystem {
 	}
 }
 
-// riverJobs has River fetch as eagerly as it can, where its defaults would wait 100 ms.
-func riverJobs(db *sql.DB, handle func(int)) (func(*sql.Tx, []numberedJob), func()) {
+// riverJobs waits so long between fetches. Which wait is quicker depends on the work.
+type riverJobs struct{ cooldown time.Duration }
+
+func (r riverJobs) start(db *sql.DB, handle func(int)) (func(*sql.Tx, []numberedJob), func()) {
 	driver, workers := riversqlite.New(db), river.NewWorkers()
 	must(must(rivermigrate.New(driver, nil)).Migrate(ctx, rivermigrate.DirectionUp, nil))
 	river.AddWorker(workers, river.WorkFunc(func(_ context.Context, job *river.Job[numberedJob]) error {
@@ -146,7 +149,7 @@ func riverJobs(db *sql.DB, handle func(int)) (func(*sql.Tx, []numberedJob), func
 	}))
 	client := must(river.NewClient(driver, &river.Config{
 		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 1000}},
-		FetchCooldown: river.FetchCooldownMin, FetchPollInterval: 10 * time.Millisecond, Logger: slog.New(slog.DiscardHandler),
+		FetchCooldown: r.cooldown, FetchPollInterval: max(r.cooldown, 10*time.Millisecond), Logger: slog.New(slog.DiscardHandler),
 	}))
 	check(client.Start(ctx))
 	add := func(tx *sql.Tx, jobs []numberedJob) {
