@@ -32,6 +32,7 @@ func TestAllocations(t *testing.T) {
 		"TTL":      {with(warren.TTL(time.Hour)), amortised},
 		"ID":       {with(warren.ID("a")), 1 + amortised},
 		"group":    {with(warren.Group("a")), 1 + amortised},
+		"header":   {with(warren.Header("a", "b")), 4 + amortised},
 		"Call": {func(b *warren.Broker, _ *warren.Publisher[tick]) error {
 			_, err := warren.Call[int](ctx, b, "", "requests", 1)
 			return err

@@ -80,6 +80,12 @@ func BenchmarkID(b *testing.B) {
 	})
 }
 
+func BenchmarkHeader(b *testing.B) {
+	benchmarkFlow(b, warren.Queue{}, func(ctx context.Context, _ *warren.Broker, p *warren.Publisher[tick], i int) error {
+		return p.Publish(ctx, tick{N: int64(i)}, warren.Header("tenant", "acme"))
+	})
+}
+
 func BenchmarkGroup(b *testing.B) {
 	const keys = "abcdefghijklmnopqrstuvwxyz"
 	benchmarkFlow(b, warren.Queue{}, func(ctx context.Context, _ *warren.Broker, p *warren.Publisher[tick], i int) error {

@@ -333,7 +333,7 @@ func (o *publishOptions) check(key string) (err error) {
 		return nil
 	}
 	p := o.details
-	if p.Headers, err = message.CopyTable(p.Headers); err != nil {
+	if p.Headers, err = message.OwnTable(p.Headers); err != nil {
 		return errs.Invalid("header", "%v", err)
 	}
 	names := [...]string{"CorrelationID", "ReplyTo", "Type", "AppID", "UserID", "ContentType", "ContentEncoding"}

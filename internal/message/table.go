@@ -3,6 +3,7 @@ package message
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -27,7 +28,10 @@ type Decimal struct {
 // limits or holds what not every bus can carry. The values that it allows are
 // nil, bool, every int and uint, float32, float64, string, []byte, time.Time,
 // time.Duration, Decimal, []string, []any and map[string]any.
-func CopyTable(table map[string]any) (map[string]any, error) {
+func CopyTable(table map[string]any) (map[string]any, error) { return OwnTable(maps.Clone(table)) }
+
+// OwnTable is CopyTable for a map that is the caller's own, though its values are not.
+func OwnTable(table map[string]any) (map[string]any, error) {
 	if len(table) == 0 {
 		return nil, nil
 	}
@@ -36,13 +40,18 @@ func CopyTable(table map[string]any) (map[string]any, error) {
 		if err := room.checkField(name, value, 1); err != nil {
 			return nil, fmt.Errorf("%.64q: %w", name, err)
 		}
+		if kind := reflect.ValueOf(value).Kind(); kind == reflect.Slice || kind == reflect.Map {
+			table[name] = CopyValue(value)
+		}
 	}
-	return copyTable(table), nil
+	return table, nil
 }
 
 // CopyValue returns a deep copy of a value from a table that was checked before.
 func CopyValue(value any) any {
 	switch v := value.(type) {
+	case nil, string, int, int64, bool:
+		return value
 	case []byte:
 		return bytes.Clone(v)
 	case []string:
