@@ -12,6 +12,7 @@ import (
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/handler"
 	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/packed"
 	"github.com/warren/warren/internal/spec"
 )
 
@@ -207,9 +208,25 @@ func (b *Broker) close() (lost map[string]int, err error) {
 	for _, q := range queues {
 		q.lock()
 		lost[q.name] += q.store.losses()
+		q.dropIndex()
 		q.unlock(nil)
 	}
 	return lost, err
+}
+
+// dropIndex frees most of a closed queue's memory, since a program may keep its broker
+// and open the file again. The first packed delay stays, so that Peek fails on it
+// rather than leave them out.
+func (q *queue) dropIndex() {
+	q.ids.packed = packed.Table{}
+	q.dedupe.dropAll()
+	for _, w := range q.delays.wheels {
+		if rows := w.rows; rows.Len() > 0 {
+			first, _ := rows.Get(rows.First())
+			w.rows = packed.Table{}
+			w.rows.Insert(first)
+		}
+	}
 }
 
 // spawn runs work on a goroutine that Idle and Close wait for. It is false once the broker has closed.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -470,5 +471,21 @@ func TestQueueDeclaredDuringShutdownRefusesPublishesToo(t *testing.T) {
 		r.declare(warren.Queue{Name: "late"})
 		r.fails(r.try("late", "b"), warren.ErrClosed)
 		r.ok(<-done)
+	})
+}
+
+func TestClosedBrokerLetsGoOfItsIndex(t *testing.T) {
+	const count = 40_000
+	onDisk(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		before := heapInUse()
+		r.ok(sendMany(r.ctx, r, "q", count, 1, func(i int) []warren.PublishOption {
+			return []warren.PublishOption{warren.ID(strconv.Itoa(i)), warren.Delay(time.Duration(1+i) * time.Minute)}
+		}))
+		r.restart(0)
+		r.ok(r.Close())
+		assert.Less(r, (heapInUse()-before)/count, int64(15), "bytes for each message")
+		assert.Equal(r, count, r.stats("q").Delayed)
+		r.fails(errOf(r.Peek("q", count)), warren.ErrClosed)
 	})
 }
