@@ -102,9 +102,7 @@ func (d *deadLetters) addAt(wall int64, e *entry, reason Reason, cause *trail) {
 		lastError, t.firstRank, t.cause = t.lastError, 0, nil
 		q.delays.dropWallExpiry(t)
 	}
-	if l.due, l.expires = 0, 0; l.isCold() {
-		l.body = &onDisk{wall, reason}
-	} else {
+	if l.due, l.expires = 0, 0; !q.pager.dying(&l.entry, wall, reason) {
 		l.env = d.recordDeath(wall, e.env, reason, lastError)
 	}
 	d.push(&l)
@@ -219,17 +217,18 @@ func (d *deadLetters) hasWork() bool {
 }
 
 // startForwarding moves a few letters, since the caller may be a publisher, and
-// leaves a flood to a goroutine.
+// leaves a flood to a goroutine, which keeps to the disk's pace.
 func (d *deadLetters) startForwarding(after *afterUnlock) {
-	if !d.forward(after) {
+	journal := d.q.broker.journal
+	if !journal.Crowded() && !d.forward(after) {
 		return
 	}
 	d.q.broker.spawn(func() {
 		for more := true; more; {
+			_ = journal.Throttle(context.Background())
 			var after afterUnlock
 			more = d.forward(&after)
 			after.run()
-			_ = d.q.broker.journal.Throttle(context.Background())
 		}
 	})
 }

@@ -44,9 +44,15 @@ type memory struct {
 
 	mu        sync.Mutex // a leaf
 	room      chan struct{}
-	shared    compact.Map[*byte, int] // how many entries hold each body that several may
+	shared    compact.Map[bodyID, int] // how many entries hold each body that several may
 	largest   string
 	largestAt int64
+}
+
+// bodyID has a size, since a string starts at the same address as its prefixes.
+type bodyID struct {
+	start *byte
+	size  int
 }
 
 func (m *memory) isFull() bool { return m.total.Load() >= m.limit }
@@ -89,7 +95,7 @@ func (m *memory) whenRoom() <-chan struct{} {
 
 // share keeps a body that several entries hold from counting more than once. sign
 // is 1 for a new holder, and -1 for one that lets go.
-func (m *memory) share(body *byte, size, sign int) {
+func (m *memory) share(body bodyID, sign int) {
 	m.mu.Lock()
 	before := m.shared.Get(body)
 	if before+sign == 0 {
@@ -99,7 +105,7 @@ func (m *memory) share(body *byte, size, sign int) {
 	}
 	m.mu.Unlock()
 	if min(before, before+sign) > 0 {
-		m.add(int64(-sign * size))
+		m.add(int64(-sign * body.size))
 	}
 }
 
@@ -158,7 +164,7 @@ func (m *queueMemory) count(e *entry, sign int) {
 	data, isText := e.data()
 	m.bodies += int64(sign * (len(data) + e.env.Weight()))
 	if len(data) >= smallestShared && (isText || e.rank&sharedBytes != 0) {
-		m.q.broker.memory.share(unsafe.StringData(data), len(data), sign)
+		m.q.broker.memory.share(bodyID{unsafe.StringData(data), len(data)}, sign)
 	}
 }
 

@@ -149,3 +149,18 @@ func TestErrIsErrClosedFromTheStartOfAShutdown(t *testing.T) {
 		r.fails(r.Err(), warren.ErrClosed)
 	})
 }
+
+func TestMemoryTellsApartBodiesThatStartAtOneAddress(t *testing.T) {
+	text := strings.Repeat("x", 10_000)
+	for _, lengths := range [][2]int{{1000, 10_000}, {10_000, 1000}} {
+		inMemory(t, func(r *rig) {
+			r.declare(warren.Queue{Name: "q"})
+			for range 100 {
+				r.sendAll("q", text[:lengths[0]], text[:lengths[1]])
+				r.drain("q")
+			}
+			n, _ := fill(r, "", "q", bytesOf(1000))
+			assert.InEpsilon(r, 200_000/1096, n, 0.05)
+		}, limitedTo(200_000))
+	}
+}

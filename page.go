@@ -43,8 +43,9 @@ const (
 // onDisk is the body of a cold entry. It is nil unless the entry has died since,
 // which its envelope has yet to record.
 type onDisk struct {
-	diedAt int64
-	reason Reason
+	diedAt           int64
+	reason           Reason
+	failedDeliveries int // if it was hot when it died
 }
 
 func (c *content) isCold() bool {
@@ -80,12 +81,30 @@ func (p *pager) pageOut(e *entry) bool {
 	if e.isCold() {
 		return true
 	}
-	countsFailures := q.rules.CountFailures && e.ticket != nil && e.ticket.failures > 0 // in an envelope that is not stored again
-	if !q.store.hasSaved(&e.content) || countsFailures {
+	// Failures are counted in the envelope, which is stored again only for a parked letter.
+	if !q.store.hasSaved(&e.content) || q.rules.CountFailures && e.ticket.failures > 0 && e.ticket.place != dead {
 		return false
 	}
-	q.memory.release(e)
+	p.makeCold(e)
+	return true
+}
+
+func (p *pager) makeCold(e *entry) {
+	p.q.memory.release(e)
 	e.body, e.env = (*onDisk)(nil), coldEnvelope(e.env.Group)
+}
+
+// dying reports whether e dies cold. A hot one does if it has to wait behind other
+// letters while the cache is full, since consumers can reject faster than a disk writes.
+func (p *pager) dying(e *entry, wall int64, reason Reason) (cold bool) {
+	q, failed := p.q, e.env.Read().FailedDeliveries
+	if !e.isCold() {
+		if q.deadLetters.fresh.Len() == 0 || !q.store.hasSaved(&e.content) || !p.isCrowded(q.deadLetters.fresh.Len(), hotReady) {
+			return false
+		}
+		p.makeCold(e)
+	}
+	e.body = &onDisk{wall, reason, failed}
 	return true
 }
 
@@ -118,6 +137,9 @@ func (p *pager) review() {
 		p.arrived = nil
 	}
 	p.packSealed()
+	if p.retryAt != 0 && q.gone != nil {
+		p.retryWithoutAlarm()
+	}
 	if p.getters == nil && !q.consumers.mayHaveTaker() {
 		return
 	}
@@ -254,6 +276,10 @@ func (r *reading) install() {
 			q.pager.failed(r.err, key)
 		default:
 			if death, _ := e.body.(*onDisk); death != nil {
+				if death.failedDeliveries > item.env.Read().FailedDeliveries {
+					item.env = item.env.Fork()
+					item.env.Details.FailedDeliveries = death.failedDeliveries
+				}
 				item.env = q.deadLetters.recordDeath(death.diedAt, item.env, death.reason, t.lastError)
 			}
 			e.body, e.env = item.body, item.env
@@ -281,4 +307,21 @@ func (p *pager) failed(err error, key uint64) {
 func (p *pager) retry() {
 	p.err, p.retryAt = nil, 0
 	p.q.broker.unreadable.Store(nil)
+}
+
+// retryWithoutAlarm is for a queue that has gone. Its dead letters may not have, and
+// Broker.Err must recover.
+func (p *pager) retryWithoutAlarm() {
+	q := p.q
+	wait := time.Duration(p.retryAt - q.clock.Now())
+	if p.retryAt = 0; q.isClosed() {
+		return
+	}
+	time.AfterFunc(wait, func() {
+		q.broker.spawn(func() {
+			q.lock()
+			defer q.unlock(nil)
+			p.retry()
+		})
+	})
 }

@@ -313,3 +313,101 @@ func TestParkedLettersStayOnDisk(t *testing.T) {
 		assert.Equal(r, 1, letters[count-1].Deaths()[0].Count)
 	}, noCache())
 }
+
+// storedBacklog is that many messages in queue "a".
+func storedBacklog(count, size int) (records []journal.Record) {
+	body := make([]byte, size)
+	for i := range count {
+		r := storedRecord(uint64(5+i), 1, strconv.Itoa(i))
+		r.Body = body
+		records = append(records, r)
+	}
+	return records
+}
+
+func rejectAll(t *testing.T, b *warren.Broker, queue string) {
+	for {
+		d, err := warren.Get[[]byte](t.Context(), b, queue)
+		if errors.Is(err, warren.ErrEmpty) {
+			return
+		}
+		require.NoError(t, errors.Join(err, d.Reject()))
+	}
+}
+
+func TestBacklogThatIsRejectedFasterThanItIsWrittenStaysOnDisk(t *testing.T) {
+	const count, size = 600, 100_000
+	for name, room := range map[string]int64{"slow disk": 4 * count, "full disk": 0} {
+		for _, quorum := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", quorum ", quorum), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					s := newFillingStore(room, storedBacklog(count, size)...)
+					s.definitions[0].Queue.Quorum = quorum
+					s.definitions = append(s.definitions, journal.Definition{Key: 5 + count, Queue: &spec.Queue{Name: "probe", Transient: true}})
+					b := openOn(t, s, limitedTo(count*size/2), warren.WithLogger(slog.New(slog.DiscardHandler)))
+					rejectAll(t, b, "a")
+					assert.NoError(t, warren.Publish(t.Context(), b, "", "probe", 1), "memory has room")
+
+					s.room.Store(4 * count)
+					time.Sleep(time.Minute)
+					assert.Less(t, s.largest, count*size/3, "bytes in one commit")
+					for i := range count {
+						l, _, err := bridge.Root.Server(b).Take(t.Context(), "b")
+						require.NoError(t, err)
+						m := l.Message()
+						require.Equal(t, strconv.Itoa(i), m.Envelope.ID)
+						require.Len(t, m.Envelope.Details.Deaths, 1)
+						require.Equal(t, quorum, m.Envelope.Details.FailedDeliveries == 1)
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestFailedReadPassesThoughItsQueueHasGone(t *testing.T) {
+	failingOnce := func(t *testing.T, s *watchedStore) *warren.Broker {
+		s.reads = make(chan error, 1)
+		s.reads <- assert.AnError
+		close(s.reads)
+		return openOn(t, s, warren.WithLogger(slog.New(slog.DiscardHandler)))
+	}
+	t.Run("deleted", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			b := failingOnce(t, newWatchedStore(storedRecord(5, 1, "first")))
+			require.ErrorIs(t, errOf(warren.Get[[]byte](t.Context(), b, "a")), assert.AnError)
+			require.NoError(t, b.Delete(t.Context(), warren.Queue{Name: "a"}))
+			time.Sleep(time.Minute)
+			assert.NoError(t, b.Err())
+		})
+	})
+	t.Run("expired", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			s := newWatchedStore(storedRecord(5, 1, "first"))
+			s.definitions[0].Queue.Rules.Expires = spec.Some(time.Second)
+			b := failingOnce(t, s)
+			time.Sleep(time.Minute)
+			assert.NoError(t, b.Err())
+			assert.Equal(t, "first", string(take(t, b, "b").Body))
+		})
+	})
+}
+
+func TestParkedLettersOfAQuorumQueueStayOnDisk(t *testing.T) {
+	onDisk(t, func(r *rig) {
+		def := quorumQueue(spec.Rules{DeliveryLimit: spec.Some[int64](1)})
+		def.LikeRabbitMQ = false
+		r.ensureQueue(def)
+		for range 40 {
+			r.ok(warren.Publish(r.ctx, r, "", "q", make([]byte, 50_000)))
+			r.ok(take(r.T, r.Broker, "q").Requeue())
+			r.ok(take(r.T, r.Broker, "q").Requeue())
+		}
+		r.declare(warren.Queue{Name: "dlq"})
+		r.pass(time.Hour)
+		l, _, err := bridge.Root.Server(r.Broker).Take(r.ctx, "dlq")
+		r.ok(err)
+		assert.Equal(r, []string{"q delivery_limit 1"}, history(r.peek("dlq")[0].Deaths()))
+		r.ok(l.Settle(message.Outcome{Verb: message.Ack}))
+	}, limitedTo(1<<20))
+}

@@ -415,3 +415,17 @@ func TestBlockedPublishHearsThatTheStoreFails(t *testing.T) {
 		assert.Zero(t, b.Stats().Queues["a"].Ready)
 	})
 }
+
+func TestCancelOnAFullStoreFailsWhileARestartWouldUndoIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFillingStore(0, storedRecord(5, 1, "first"), storedRecord(6, 1, "second"), storedRecord(7, 1, "third"))
+		b := openOn(t, s, warren.WithLogger(slog.New(slog.DiscardHandler)))
+		require.NoError(t, errors.Join(take(t, b, "a").Reject(), take(t, b, "a").Reject()))
+		time.Sleep(time.Minute)
+		assert.NoError(t, errOf(b.Cancel(t.Context(), "a", "third")))
+		assert.ErrorIs(t, errOf(b.Cancel(t.Context(), "b", "first")), assert.AnError)
+		assert.Equal(t, []string{"first in 1", "second in 1"}, s.ids())
+		assert.NoError(t, errOf(b.Cancel(t.Context(), "b", "second")))
+		assert.Empty(t, s.ids())
+	})
+}

@@ -38,7 +38,7 @@ func (j *Journal) fail(err error) {
 // writeWhileFailing stores what it can, and holds the rest.
 func (j *Journal) writeWhileFailing(c *Commit) {
 	h := &j.held
-	onlyRemoves := h.add(c.changes)
+	mayGoAhead := h.add(c.changes)
 	if c.isRetry && j.probe() == nil && j.writeHeld() == nil {
 		j.failed.Store(nil)
 		j.congested.Store(false)
@@ -49,7 +49,7 @@ func (j *Journal) writeWhileFailing(c *Commit) {
 	if len(h.removals) > 0 && j.store.Commit(h.removals) == nil {
 		h.removals = nil
 	}
-	c.removalsStored = onlyRemoves && len(h.removals) == 0
+	c.removalsStored = mayGoAhead && len(h.removals) == 0
 	if h.bytes >= commitBytes {
 		j.congested.Store(true)
 	} else if h.bytes == 0 && j.congested.Swap(false) {
@@ -98,9 +98,11 @@ type held struct {
 	moves       []Change // removals that came with a put, and must not be stored without it
 }
 
-// add reports whether changes need nothing to be put.
-func (h *held) add(changes []Change) (onlyRemoves bool) {
-	onlyRemoves = !slices.ContainsFunc(changes, func(c Change) bool { return c.Op == PutMessage })
+// add reports whether the messages that changes remove are gone for good once
+// h.removals are stored.
+func (h *held) add(changes []Change) (mayGoAhead bool) {
+	onlyRemoves := !slices.ContainsFunc(changes, func(c Change) bool { return c.Op == PutMessage })
+	undoesPut := false // whose original may be among the moves
 	if h.messages == nil {
 		h.messages = make(map[uint64]Change)
 	}
@@ -122,6 +124,7 @@ func (h *held) add(changes []Change) (onlyRemoves bool) {
 		case earlier.Op == PutMessage:
 			delete(h.messages, key)
 			h.bytes -= earlier.size()
+			undoesPut = true
 		case onlyRemoves:
 			delete(h.messages, key)
 			h.removals = append(h.removals, c)
@@ -133,7 +136,7 @@ func (h *held) add(changes []Change) (onlyRemoves bool) {
 	if h.bytes == 0 {
 		h.removals, h.moves = append(h.removals, h.moves...), nil
 	}
-	return onlyRemoves
+	return onlyRemoves && (!undoesPut || len(h.moves) == 0)
 }
 
 func (h *held) all() []Change {

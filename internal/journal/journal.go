@@ -103,6 +103,9 @@ func (j *Journal) Pending() *Commit {
 	return j.newest
 }
 
+// Crowded reports whether Throttle would wait.
+func (j *Journal) Crowded() bool { return j != nil && j.crowded.Load() != nil }
+
 // Throttle waits while the next commit is full, which keeps commits bounded and
 // a writer that does not wait for them at the disk's pace.
 func (j *Journal) Throttle(ctx context.Context) error {
