@@ -118,13 +118,17 @@ func listQueues(m managed) []float64 {
 	m.call(http.MethodPut, "vhosts/"+host)
 	defer m.call(http.MethodDelete, "vhosts/"+host)
 	conn := must(amqp.DialConfig(m.amqp, amqp.Config{Vhost: host}))
+	defer conn.Close()
 	ch := must(conn.Channel())
 	for i := range n {
 		must(ch.QueueDeclare(fmt.Sprint("queue-", i), false, false, false, false, nil))
 	}
-	check(conn.Close())
 	var list []byte
 	millis := medianMillis(3, func(int) { list = m.call(http.MethodGet, "queues/"+host) })
 	expect("queues", countOf(list), n)
+	// RabbitMQ gives up on a virtual host whose queues take more than a minute to delete.
+	for i := range n {
+		must(ch.QueueDelete(fmt.Sprint("queue-", i), false, false, false))
+	}
 	return millis
 }
