@@ -27,7 +27,7 @@ func TestFullMemoryBlocksPublishersAndLosesNothing(t *testing.T) {
 		consumer.call(wire.Method{ID: wire.QueuePurge, Queue: "q"}, wire.QueuePurgeOk)
 		publisher.expect(wire.ConnectionUnblocked)
 		consumer.consume("q", true)
-		require.Equal(t, "held up", string(consumer.receive(wire.BasicDeliver).body))
+		require.Equal(t, "held up", consumer.receive(wire.BasicDeliver).body)
 	}, oneMiB)
 }
 
