@@ -17,6 +17,7 @@ import (
 type alarm struct {
 	q           *queue
 	at          atomic.Int64 // changes under the queue's lock
+	flooded     atomic.Bool  // catchUp has left the rest to a goroutine
 	timer       *time.Timer
 	watchesWall bool // the queue is on the broker's wallWatch
 }
@@ -71,12 +72,29 @@ func (a *alarm) ring() {
 	}
 }
 
-// catchUp runs what is due, for a caller who would otherwise race the alarm.
+// catchUp runs what is due, for a caller who would otherwise race the alarm. A flood
+// on disk goes at the store's pace, so most of that is left to a goroutine.
 func (a *alarm) catchUp() {
-	if at := a.at.Load(); at != wheel.Never {
-		if now, _ := a.q.clock.Read(); at <= now {
-			a.runDeadlines(now)
+	const roundsOnDisk = 16
+	q, at := a.q, a.at.Load()
+	if at == wheel.Never {
+		return
+	}
+	now, _ := q.clock.Read()
+	if at > now || a.flooded.Load() {
+		return
+	}
+	for round := 1; a.runRound(now); round++ {
+		if round < roundsOnDisk || !q.store.isOn() {
+			continue
 		}
+		if !a.flooded.Swap(true) {
+			q.broker.spawn(func() {
+				defer a.flooded.Store(false)
+				a.runDeadlines(now)
+			})
+		}
+		return
 	}
 }
 
@@ -90,20 +108,22 @@ func (b *Broker) catchUp() {
 // runDeadlines does what is due by now, in order of time, and sets the alarm
 // afresh. It takes the lock, and lets go of it now and then for the queue's other users.
 func (a *alarm) runDeadlines(now int64) {
-	q := a.q
-	for more := true; more; {
-		q.lock()
-		q.inbox.seal() // publishers that saw the old alarm must get in before it moves
-		q.delays.followWallClock()
-		more = q.gone == nil && a.runSome(now)
-		if !more {
-			a.stop()
-		}
-		q.unlock(nil)
-		if more {
-			q.store.keepPace()
-		}
+	for a.runRound(now) {
+		a.q.store.keepPace()
 	}
+}
+
+func (a *alarm) runRound(now int64) (more bool) {
+	q := a.q
+	q.lock()
+	defer q.unlock(nil)
+	q.inbox.seal() // publishers that saw the old alarm must get in before it moves
+	q.delays.followWallClock()
+	more = q.gone == nil && a.runSome(now)
+	if !more {
+		a.stop()
+	}
+	return more
 }
 
 func (a *alarm) runSome(now int64) (more bool) {

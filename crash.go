@@ -22,6 +22,8 @@ type crashes struct {
 	holding bool    // it tries a suspect, or waits for its turn to
 	suspect *ticket // that it tries
 	trial   uint64
+	lease   *lease // of the suspect
+	worker  *worker
 }
 
 // mayTry reports whether a worker may have e now.
@@ -38,12 +40,23 @@ func (c *crashes) mayTry(e *entry) bool {
 }
 
 // lent follows the loan of l to a worker.
-func (c *crashes) lent(l *lease) {
+func (c *crashes) lent(l *lease, w *worker) {
 	if l.unmarked = 0; l.isStored() {
 		l.unmarked = l.ticket.record.key
 		c.marked.Add(l)
 	}
 	l.message.Suspect = c.suspect != nil && l.ticket == c.suspect
+	if l.message.Suspect {
+		c.lease, c.worker = l, w
+	}
+}
+
+// cameBack clears a suspect whose loop has asked for the next message. It may not
+// settle this one until it has many more.
+func (c *crashes) cameBack(w *worker) {
+	if l := c.lease; c.suspect != nil && c.worker == w && c.returned(l, true) {
+		c.q.store.update(&l.entry)
+	}
 }
 
 // mark is called by l's worker, under no lock, before its handler has the message.
@@ -64,7 +77,7 @@ func (c *crashes) returned(l *lease, wasHandled bool) (marked bool) {
 		t.crashes = 0
 	}
 	if trial := c.trial; t == c.suspect {
-		c.suspect = nil
+		c.suspect, c.lease, c.worker = nil, nil, nil
 		q.after.do(q.broker, func(*afterUnlock) {
 			q.broker.spawn(func() {
 				// The next suspect could otherwise kill the process before this one's outcome is stored.

@@ -147,3 +147,34 @@ func TestBatchThatCrashedIsTriedOneByOne(t *testing.T) {
 		r.holds("dlq", "poison")
 	})
 }
+
+func TestLoopThatSettlesLaterIsNotHeldUpByItsSuspects(t *testing.T) {
+	onDisk(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.sendAll("q", "a", "b", "c")
+		for range 4 {
+			go func(b *warren.Broker) {
+				for d, err := range warren.Deliveries[string](r.ctx, b, "q") {
+					if err == nil {
+						r.note(d.Body)
+					}
+				}
+			}(r.Broker)
+			r.saw("a@0s", "b@0s", "c@0s")
+			r.crash()
+		}
+	})
+}
+
+func TestDelayedMessageIsSetAsideAtItsThirdCrash(t *testing.T) {
+	onDisk(t, func(r *rig) {
+		r.withDLQ(warren.Queue{Name: "q"})
+		r.send("q", "poison", warren.Delay(time.Second))
+		for range 3 {
+			r.consume("q", untilCancelled)
+			r.pass(time.Minute)
+			r.crash()
+		}
+		r.holds("dlq", "poison")
+	})
+}

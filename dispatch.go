@@ -363,7 +363,7 @@ func (w *worker) borrow() *lease {
 		}
 		q.leases.lend(l)
 	}
-	q.crashes.lent(l)
+	q.crashes.lent(l, w)
 	if w.pool.rate != nil || w.pool.groupInterval > 0 {
 		q.rates.started(w.pool, &l.entry)
 	}

@@ -339,6 +339,9 @@ func (p *workerPool) Next(number int) (message.Lease, error) {
 			q.leases.ack(&w.own)
 		}
 		w.own.acked = false
+		if p.manual {
+			q.crashes.cameBack(w)
+		}
 		if g := p.gatherer; g != nil && g.nudged && p.ended == nil {
 			g.nudged = false
 			q.inbox.absorb() // as below

@@ -245,6 +245,7 @@ func (s *leases) putBack(e *entry, o message.Outcome, marked bool) {
 		if o.Verb != message.Release || marked {
 			q.store.update(e)
 		}
+		q.pager.consider(&e.content)
 		q.makeReady(e)
 		q.ready.expiry.overtaken.happened = false
 	}

@@ -411,3 +411,44 @@ func TestParkedLettersOfAQuorumQueueStayOnDisk(t *testing.T) {
 		r.ok(l.Settle(message.Outcome{Verb: message.Ack}))
 	}, limitedTo(1<<20))
 }
+
+func TestBacklogThatIsRequeuedGoesBackToDisk(t *testing.T) {
+	onDisk(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		var held []warren.Delivery[[]byte]
+		for range 40 {
+			r.ok(warren.Publish(r.ctx, r, "", "q", make([]byte, 50_000)))
+		}
+		for range 40 {
+			held = append(held, take(r.T, r.Broker, "q"))
+		}
+		for _, d := range held {
+			r.ok(d.Requeue())
+		}
+		r.ok(r.Err())
+	}, limitedTo(1<<20))
+}
+
+func TestGetIsNotHeldUpByAFloodThatFallsDue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		records := storedBacklog(50_000, 1)
+		for i := range records {
+			records[i].Phase, records[i].Due = journal.Delayed, time.Now().Add(time.Hour).UnixNano()
+		}
+		s := newGatedStore(records...)
+		b := s.open(t, warren.WithLogger(slog.New(slog.DiscardHandler)))
+		time.Sleep(time.Hour + time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		got := inBackground(func() error { return errOf(warren.Get[[]byte](ctx, b, "a")) })
+		counted := inBackground(func() error { b.Stats(); return nil })
+		time.Sleep(time.Minute)
+		assert.Len(t, got, 1, "Get")
+		assert.Len(t, counted, 1, "Stats")
+		closed := inBackground(b.Close)
+		for synctest.Wait(); len(closed) == 0; synctest.Wait() {
+			s.pass()
+		}
+		require.NoError(t, <-closed)
+	})
+}

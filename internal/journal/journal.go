@@ -195,7 +195,7 @@ func (j *Journal) write(c *Commit) {
 
 // cut closes the open commit and returns it. If there is none, the loop ends.
 func (j *Journal) cut(used []Change) *Commit {
-	const keep = 4096
+	const keep, keepWhileIdle = 4096, 64
 	clear(used)
 	j.barrier.Lock()
 	defer j.barrier.Unlock()
@@ -212,6 +212,9 @@ func (j *Journal) cut(used []Change) *Commit {
 	j.retryLater() // only now, so that a commit which was open at a failure fails too
 	if c == nil {
 		j.running, j.newest = nil, j.failed.Load()
+		if cap(j.spare) > keepWhileIdle {
+			j.spare = nil
+		}
 	}
 	return c
 }
