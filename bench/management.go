@@ -32,7 +32,7 @@ func init() {
 type managed struct{ amqp, api string }
 
 func (m managed) call(method, path string) []byte {
-	response := must(http.DefaultClient.Do(must(http.NewRequest(method, m.api+"api/"+path, nil))))
+	response := must(http.DefaultClient.Do(must(http.NewRequest(method, m.api+"api/"+path, nil)))) //nolint:bodyclose // it does not see through must
 	defer response.Body.Close()
 	expect(method+" "+path+", in hundreds", response.StatusCode/100, 2)
 	return must(io.ReadAll(response.Body))
