@@ -22,28 +22,33 @@ func KeepFirst() PublishOption { return PublishOption{kind: optionKeepFirst} }
 // Cancel removes the waiting (ready, delayed or retrying) messages with that ID
 // from queue. It reports whether it removed one, which is then never delivered.
 func (b *Broker) Cancel(ctx context.Context, queue, id string) (bool, error) {
+	n, err := b.cancel(ctx, queue, id)
+	return n > 0, err
+}
+
+func (b *Broker) cancel(ctx context.Context, queue, id string) (int, error) {
 	if id == "" {
-		return false, errs.Queue(queue, errs.Invalid("ID", "it is empty"))
+		return 0, errs.Queue(queue, errs.Invalid("ID", "it is empty"))
 	}
 	q, err := b.lockQueue(ctx, queue)
 	if err != nil {
-		return false, err
+		return 0, err
 	}
 	cancelled := q.cancel(id, "cancelled")
 	return cancelled, q.store.unlockAndAwaitRemovals(ctx, nil)
 }
 
-func (q *queue) cancel(id, how string) (found bool) {
+func (q *queue) cancel(id, how string) (count int) {
 	q.ids.build(q)
 	var room [4]*ticket
 	for _, t := range q.ids.appendTickets(room[:0], id) {
 		if t.place.isInQueue() {
 			e := q.remove(t.location)
 			q.discard(&e, how)
-			found = true
+			count++
 		}
 	}
-	return found
+	return count
 }
 
 // replace cancels the waiting messages with that ID, and marks those in flight.

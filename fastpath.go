@@ -425,6 +425,7 @@ func advance[T any](w *worker, done *cell[T]) bool {
 			*done = cell[T]{}
 			q.ready.pop(&l.entry)
 			l.describe(&l.message)
+			l.since = q.clock.Second()
 			if reweigh {
 				q.memory.review()
 			}

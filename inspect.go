@@ -2,11 +2,9 @@ package warren
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/message"
@@ -133,7 +131,7 @@ func (v *viewer) search(id string, n int) error {
 			v.add(e, p)
 		}
 	}
-	v.q.eachWithID([]string{id}, show, func() bool { return v.count == n })
+	v.q.eachWithID([]string{id}, n, show, func() bool { return v.count == n })
 	return v.finish()
 }
 
@@ -207,7 +205,7 @@ func (b *Broker) Explain(exchange, key string, opts ...PublishOption) (Explanati
 	}
 	var e Explanation
 	for _, hop := range b.path(env) {
-		e.Steps = append(e.Steps, explainHop(hop, key))
+		e.Steps = append(e.Steps, hop.Explain(key))
 		if hop.Queue != "" && !hop.Missing && !hop.Repeat {
 			e.Queues = append(e.Queues, hop.Queue)
 		}
@@ -223,36 +221,4 @@ func (b *Broker) Explain(exchange, key string, opts ...PublishOption) (Explanati
 		e.Steps = append(e.Steps, "the message reaches no queue, so it is dropped; with Mandatory, Publish would return ErrUnroutable")
 	}
 	return e, nil
-}
-
-func explainHop(hop bridge.Hop, key string) string {
-	var step string
-	switch {
-	case hop.Exchange == "":
-		step = fmt.Sprintf("the default exchange routes by name to queue %q", hop.Queue)
-	case hop.Alternate:
-		step = fmt.Sprintf("exchange %q has no binding that matches the message with key %q, so it goes to the alternate exchange %q", hop.Exchange, key, hop.ToExchange)
-	case hop.Queue == "" && hop.ToExchange == "":
-		return fmt.Sprintf("exchange %q has no binding that matches the message with key %q, and no alternate exchange", hop.Exchange, key)
-	default:
-		step = fmt.Sprintf("exchange %q: the binding", hop.Exchange)
-		if hop.Key != "" {
-			step += fmt.Sprintf(" %q", hop.Key)
-		}
-		if len(hop.Args) > 0 {
-			step += fmt.Sprintf(" with arguments %v", hop.Args)
-		}
-		if hop.Queue != "" {
-			step += fmt.Sprintf(" matches and leads to queue %q", hop.Queue)
-		} else {
-			step += fmt.Sprintf(" matches and leads to exchange %q", hop.ToExchange)
-		}
-	}
-	switch {
-	case hop.Missing:
-		step += ", which does not exist"
-	case hop.Repeat:
-		step += ", which the message has reached already"
-	}
-	return step
 }

@@ -10,10 +10,11 @@ import (
 	"github.com/warren/warren/internal/message"
 )
 
-// leases are a queue's entries in flight. Their holders have them, and the queue only a count.
+// leases are a queue's entries in flight. Their holders have them, and the queue only a list.
 type leases struct {
 	q     *queue
 	count int
+	all   fifo.Ring[flight, *flight] // oldest first, but for those that a worker uses again at once
 }
 
 // lease implements [message.Lease].
@@ -23,6 +24,8 @@ type lease struct {
 	entry
 	links    fifo.Links[lease] // in idIndex.leases
 	receiver *receiver         // nil for a worker or a get
+	flight   fifo.Links[flight]
+	since    int64 // the Unix second at which it was lent
 	out      bool
 	unmarked uint64 // its key in the store, if its worker has to mark it as delivered
 
@@ -31,6 +34,11 @@ type lease struct {
 	worker *worker
 	acked  bool // the worker's own
 }
+
+// flight is a lease as a member of leases.all.
+type flight lease
+
+func (f *flight) Links() *fifo.Links[flight] { return &f.flight }
 
 func (l *lease) Links() *fifo.Links[lease] { return &l.links }
 func (l *lease) Message() *message.Message { return &l.message }
@@ -45,8 +53,9 @@ func (l *lease) Settle(o message.Outcome) error {
 
 // lend puts the entry in l in flight.
 func (s *leases) lend(l *lease) {
-	l.out = true
+	l.out, l.since = true, s.q.clock.Second()
 	s.count++
+	s.all.Push((*flight)(l))
 	if t := l.ticket; t != nil && t.staging == beingRead {
 		l.expires, t.staging = nowOrNever, 0
 	}
@@ -139,6 +148,7 @@ func (s *leases) takeBack(l *lease) {
 	l.out = false
 	l.moveTo(away)
 	s.count--
+	s.all.Remove((*flight)(l))
 	if l.worker != nil {
 		return
 	}

@@ -151,11 +151,8 @@ func (b *Broker) refusalOf(p *message.Publishing, err error) error {
 	if err == nil {
 		return nil
 	}
-	answers := []error{err}
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && errors.As(err, new(*errs.QueueError)) {
-		answers = slices.Clone(joined.Unwrap())
-	}
-	if answers = slices.DeleteFunc(answers, isDuplicate); len(answers) == 0 {
+	answers := slices.DeleteFunc(answersIn(err), isDuplicate)
+	if len(answers) == 0 {
 		return nil
 	}
 	var refused []string

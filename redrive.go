@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/journal"
-	"github.com/warren/warren/internal/packed"
 )
 
 // Redrive sends the dead letters in queue, all or those with the given IDs,
@@ -17,21 +17,17 @@ import (
 // What cannot go back, because its queue is gone or full, stays, as do the later
 // letters for that queue: Redrive then returns how many did go, and an error.
 func (b *Broker) Redrive(ctx context.Context, queue string, ids ...string) (int, error) {
-	q, err := b.findQueue(ctx, queue)
-	if err == nil {
-		err = q.store.sync(ctx) // a scan does not see staged entries
-	}
+	return b.redrive(ctx, queue, ids, func(*bridge.Waiting) bool { return true })
+}
+
+func (b *Broker) redrive(ctx context.Context, queue string, ids []string, chosen func(*bridge.Waiting) bool) (int, error) {
+	s, err := b.selectLetters(ctx, queue, ids, chosen)
 	if err != nil {
 		return 0, err
 	}
-	r := redrive{from: q, retried: make(map[rank]*ticket)}
-	if len(ids) == 0 {
-		q.scanAll(r.list, func() bool { return ctx.Err() != nil })
-	} else {
-		q.eachWithID(ids, r.list, func() bool { return ctx.Err() != nil })
-	}
-	for err = ctx.Err(); err == nil && r.listed.Len() > 0; {
-		if err = cmp.Or(b.journal.Throttle(ctx), b.bus.usable(ctx), q.store.err()); err == nil {
+	r := redrive{selection: s}
+	for err == nil && r.listed.Len() > 0 {
+		if err = cmp.Or(b.journal.Throttle(ctx), b.bus.usable(ctx), s.from.store.err()); err == nil {
 			err = r.moveSome()
 		}
 	}
@@ -41,63 +37,25 @@ func (b *Broker) Redrive(ctx context.Context, queue string, ids ...string) (int,
 	return r.moved, cmp.Or(r.commit.Wait(ctx), err)
 }
 
-// redrive is one call of Redrive. It lists the letters, and then moves them oldest
-// first and a few at a time, so that a long backlog holds up nobody.
+// redrive is one call of Redrive.
 type redrive struct {
-	from    *queue
-	listed  packed.Table     // age, rank, due time, place
-	retried map[rank]*ticket // by age; these change places as time passes
-
+	*selection
 	filled        compact.Set[*queue] // a later letter would overtake the one that stayed
 	moved, stayed int
 	refusal       error // the first
 	commit        *journal.Commit
 }
 
-func (r *redrive) list(e *entry, p place) {
-	if !e.isCold() && len(e.env.Read().Deaths) == 0 {
-		return
-	}
-	age := e.rank
-	if e.retried() {
-		if age = e.ticket.firstRank; r.retried[age] != nil {
-			return
-		}
-		r.retried[age] = e.ticket
-	}
-	row := packed.Row{uint64(age), uint64(e.rank), uint64(max(e.due, 0)), uint64(p)}
-	if _, found := r.listed.Get(row.Key()); !found {
-		r.listed.Insert(row)
-	}
-}
-
 func (r *redrive) moveSome() error {
-	q, b := r.from, r.from.broker
+	b := r.from.broker
 	var letters []returning
-	v := viewer{q: q, visit: func(s *sighting) {
-		if len(s.Envelope.Read().Deaths) > 0 {
-			l := returning{at: s.at}
-			l.rank, l.body, l.env = s.at.rank, s.Body, s.Envelope
-			letters = append(letters, l)
-		}
-	}}
-	if err := q.lockLive(); err != nil {
+	err := r.next(func(s *sighting) {
+		l := returning{at: s.at}
+		l.rank, l.body, l.env = s.at.rank, s.Body, s.Envelope
+		letters = append(letters, l)
+	})
+	if err != nil {
 		return err
-	}
-	for n, bytes := 0, 0; n < scanLength && bytes < queueCacheBytes && r.listed.Len() > 0; n++ {
-		row, _ := r.listed.Delete(r.listed.First())
-		at := location{rank(row[1]), int64(row[2]), place(row[3])}
-		if t := r.retried[rank(row[0])]; t != nil {
-			at = t.location
-		}
-		if e, p := q.look(at); e != nil {
-			v.add(e, p)
-			bytes += e.size()
-		}
-	}
-	q.unlock(nil)
-	if err := v.finish(); err != nil {
-		return errs.Queue(q.name, err)
 	}
 	for i := range letters {
 		letters[i].prepare(b)
@@ -171,12 +129,7 @@ func (r *returning) reserve(after *afterUnlock) error {
 // move uses the room that was reserved. It is false if somebody else took the letter.
 func (r *returning) move(from *queue, after *afterUnlock) bool {
 	from.lock()
-	found, p := from.look(r.at)
-	moved := from.gone == nil && found != nil
-	if moved {
-		e := from.remove(found.at(p))
-		from.discard(&e, "redriven")
-	}
+	moved := from.discardAt(r.at, "redriven")
 	from.unlock(after)
 
 	to, a := r.target, r.copyFor(r.target)

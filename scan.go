@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/spec"
@@ -58,8 +60,8 @@ func (q *queue) scanAll(visit func(e *entry, p place), done func() bool) {
 }
 
 // eachWithID is scanAll for the entries with one of ids. It uses the index if there
-// is one, but does not build it.
-func (q *queue) eachWithID(ids []string, visit func(e *entry, p place), done func() bool) {
+// is one, but does not build it. There it stops at most entries for each ID.
+func (q *queue) eachWithID(ids []string, most int, visit func(e *entry, p place), done func() bool) {
 	wanted := make(map[string]bool, len(ids))
 	for _, id := range ids {
 		wanted[id] = true
@@ -77,7 +79,14 @@ func (q *queue) eachWithID(ids []string, visit func(e *entry, p place), done fun
 	}
 	for id := range wanted {
 		q.lock()
-		for _, t := range q.ids.appendTickets(nil, id) {
+		var found []*ticket // first, since a look may unpack entries and so change the index
+		q.ids.tickets(id, func(t *ticket) bool {
+			if t.place.isInQueue() {
+				found = append(found, t)
+			}
+			return len(found) < most
+		})
+		for _, t := range found {
 			if e, p := q.look(t.location); e != nil {
 				visit(e, p)
 			}
@@ -107,6 +116,30 @@ func (q *queue) look(at location) (*entry, place) {
 	return nil, away
 }
 
+// describeWaiting fills in w for the entry at p.
+func (q *queue) describeWaiting(e *entry, p place, w *bridge.Waiting) {
+	e.describe(&w.Message)
+	w.Position = positionOf(e, p)
+	switch {
+	case p == dead:
+		w.Phase = journal.Parked
+	case p == delayed && e.retried():
+		w.Phase = journal.Retrying
+	case p == delayed:
+		w.Phase = journal.Delayed
+	}
+	switch {
+	case e.expires <= 0:
+	case p == staged || w.Phase == journal.Delayed:
+		w.TTL = time.Duration(e.expires)
+	default:
+		w.Expires = clock.Later(e.expires, q.clock.Skew())
+	}
+	if e.ticket != nil {
+		w.Error = e.ticket.lastError
+	}
+}
+
 // sighting is a waiting message as somebody who looks at its queue sees it.
 type sighting struct {
 	bridge.Waiting
@@ -127,19 +160,8 @@ type viewer struct {
 // add is called under the queue's lock.
 func (v *viewer) add(e *entry, p place) {
 	s := sighting{at: e.at(p)}
-	switch {
-	case p == dead:
-		s.Phase = journal.Parked
-	case p == delayed && e.retried():
-		s.Phase = journal.Retrying
-	case p == delayed:
-		s.Phase = journal.Delayed
-	}
-	e.describe(&s.Message)
+	v.q.describeWaiting(e, p, &s.Waiting)
 	s.Body = unboxed(s.Body)
-	if e.ticket != nil {
-		s.Error = e.ticket.lastError
-	}
 	v.count++
 	switch {
 	case !v.q.store.isOn():

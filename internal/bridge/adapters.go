@@ -2,10 +2,8 @@ package bridge
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
-	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/spec"
 )
@@ -82,28 +80,6 @@ type Admin interface {
 	DeclareWith(ctx context.Context, t spec.Topology, p spec.Policies) error
 }
 
-// Inspector is a broker as a dashboard looks at it.
-type Inspector interface {
-	Catalog
-	Logger() *slog.Logger
-	// Now is the broker's clock.
-	Now() time.Time
-	// Browse shows visit a queue's waiting messages in Peek's order: up to n ready
-	// ones, n held ones and n parked ones. With an id it searches the whole queue
-	// for up to n that have it. visit may run under the queue's lock, so it must be
-	// quick and not call the broker.
-	Browse(queue, id string, n int, visit func(Waiting)) error
-	// Schedules lists those that are running, by name.
-	Schedules() []Schedule
-}
-
-// Schedule is a running one.
-type Schedule struct {
-	Name, Exchange, Key string
-	Next                time.Time // it has passed while the message cannot be published
-	Err                 error     // why it cannot
-}
-
 // Simulator is a broker as a test steers it.
 type Simulator interface {
 	Host
@@ -129,13 +105,6 @@ type QueueState struct {
 type QueueCounts struct {
 	Ready, InFlight, Consumers int
 	Enqueued, Acked            uint64
-}
-
-// Waiting is a message in its queue. Its body is not a copy.
-type Waiting struct {
-	message.Message
-	Phase journal.Phase
-	Error string // the handler's last
 }
 
 // Hop is one step of routing, out of Binding.Exchange. If neither Binding.Queue
