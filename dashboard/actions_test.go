@@ -18,7 +18,7 @@ import (
 var (
 	everyAction = []string{
 		"?do=purge&queue=dead", "?do=pause&queue=dead", "?do=resume&queue=dead", "?do=redrive-all&queue=dead",
-		"?do=redrive&queue=dead&id=a", "?do=cancel&queue=dead&id=a", "?page=publish",
+		"?do=redrive&queue=dead&id=a", "?do=cancel&queue=dead&id=a", "?do=discard&queue=dead", "?page=publish",
 	}
 	goodForm = url.Values{"key": {"dead"}, "body": {"1"}}
 )
@@ -67,8 +67,8 @@ func TestPartialRedriveSaysHowManyWent(t *testing.T) {
 	s := newSite(t, everything, shop...)
 	s.kill("a", "b", "c")
 	require.NoError(t, s.Update(t.Context(), warren.Queue{Name: "payments", MaxPriority: 5, MaxLength: 1}))
-	r := s.post("?do=redrive-all&queue=dead", nil)
-	assert.Equal(t, http.StatusConflict, r.status)
+	r := s.act("?do=redrive-all&queue=dead", nil)
+	assert.Contains(t, r.html, `class="notice partial"`)
 	assert.Contains(t, r.text(), "Sent back 1 message.")
 	assert.Contains(t, r.text(), "2 of the dead letters stay")
 }
@@ -98,7 +98,7 @@ func TestPublish(t *testing.T) {
 			"exchange": {"shop "}, "key": {"order.placed"}, "id": {"a"}, "delay": {"1h"}, "priority": {"3"},
 			"headers": {`{"big": 9007199254740993, "in": [1.5, {"n": 2}]}`}, "body": {"{\r\n\"Item\": \"mug\"}"},
 		})
-		assert.Contains(t, r.text(), "Published.")
+		assert.Contains(t, r.text(), "Published to 1 queue: payments")
 		assert.Zero(t, s.ready("payments"))
 		time.Sleep(time.Hour + time.Second)
 		m, err := warren.Get[struct{ Item string }](t.Context(), s.Broker, "payments")
@@ -122,8 +122,13 @@ func TestPublishSaysWhatIsWrongAndKeepsTheForm(t *testing.T) {
 			{"delay", "soon", "must be a duration"},
 			{"priority", "256", "0 to 255"},
 			{"headers", "[1]", "JSON object"},
-			{"headers", "{} {}", "more after"},
-			{"headers", `{"n": 1e999}`, "out of range"},
+			{"headers", "{} {}", "mistake at character 4"},
+			{"headers", `{"n": 1e999}`, "too large"},
+			{"headers", `{"n": 12345678901234567890}`, "too large"},
+			{"headers", `{"x-delay": 5000}`, "Use the Delay field"},
+			{"headers", `{"CC": "q"}`, "must be a list"},
+			{"headers", `{"BCC": [1]}`, "must be a list"},
+			{"headers", `{"a":`, "ends too soon"},
 			{"body", `"kept" oops`, "not JSON"},
 		} {
 			form := url.Values{"key": {"q"}, "body": {`"kept"`}}

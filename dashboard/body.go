@@ -150,7 +150,7 @@ func (s bodySample) format() *body {
 		b.Note = s.goType
 		text, err := formatValue(s.value)
 		if err != nil {
-			return &body{Note: readable(clip(fmt.Sprintf("%s, which cannot be shown as JSON: %v", b.Note, err), maxBinary))}
+			return &body{Note: readable(clip(fmt.Sprintf("%s, which cannot be shown as JSON: %s", b.Note, strings.TrimPrefix(err.Error(), "json: ")), maxBinary))}
 		}
 		b.Text, s.partial = readable(clip(text, 2*maxBodyBytes)), s.partial || len(text) > 2*maxBodyBytes
 	}

@@ -11,13 +11,14 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/definitions"
 	"github.com/warren/warren/internal/bridge"
+	server "github.com/warren/warren/internal/node"
 )
 
 // Options widen what the dashboard shows and does. The zero value is read-only,
 // and shows a message's ID, key, group and history but nothing that it carries.
 type Options struct {
 	Bodies  bool // show message bodies, headers and properties, and handlers' errors
-	Actions bool // allow publish, cancel, redrive, purge and pause
+	Actions bool // allow publish, cancel, redrive, discard, purge and pause
 
 	// VirtualHost is the name that exported definitions have. Empty means "/".
 	VirtualHost string
@@ -28,9 +29,9 @@ type Options struct {
 // authentication. It starts no goroutine and does nothing between requests.
 func Handler(b *warren.Broker, o Options) http.Handler {
 	engine := bridge.Root.Inspector(b)
-	h := &handler{broker: b, engine: engine, options: o, watcher: watcher{broker: b, engine: engine}}
-	h.crossOrigin.SetDenyHandler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		h.refuse(w, problem{http.StatusForbidden, "This request came from another site. Use the dashboard's own buttons."})
+	h := &handler{broker: b, engine: engine, options: o, watcher: watcher{broker: b, engine: engine}, receipts: newReceipts()}
+	h.crossOrigin.SetDenyHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h.refuse(w, r, problem{http.StatusForbidden, "This request came from another site. Use the dashboard's own buttons."})
 	}))
 	protected := h.crossOrigin.Handler(http.HandlerFunc(h.serve))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -53,6 +54,8 @@ type handler struct {
 	engine      bridge.Inspector
 	options     Options
 	watcher     watcher
+	receipts    *receipts
+	censuses    censuses
 	crossOrigin http.CrossOriginProtection
 }
 
@@ -60,13 +63,13 @@ type handler struct {
 // lets the handler be mounted anywhere, and a name hold any byte.
 func (h *handler) serve(w http.ResponseWriter, r *http.Request) {
 	if len(r.URL.RawQuery) > maxQueryBytes {
-		h.refuse(w, problemf(http.StatusRequestURITooLong, "The address is longer than %s.", size(maxQueryBytes)))
+		h.refuse(w, r, problemf(http.StatusRequestURITooLong, "The address is longer than %s.", size(maxQueryBytes)))
 		return
 	}
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	switch {
 	case err != nil:
-		err = problemf(http.StatusBadRequest, "The address is malformed: %v.", err)
+		err = problem{http.StatusBadRequest, "The address is malformed."}
 	case r.Method == http.MethodPost:
 		err = h.act(w, r, query)
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
@@ -77,21 +80,31 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) {
 	case query.Get("page") == "export":
 		err = h.export(w)
 	default:
-		err = h.show(w, query)
+		err = h.show(w, r, query)
 	}
 	if err != nil {
-		h.refuse(w, err)
+		h.refuse(w, r, err)
 	}
 }
 
-var pages = map[string]func(*handler, url.Values) (page, error){
-	"":        (*handler).topologyPage,
-	"queues":  (*handler).queuesPage,
-	"queue":   (*handler).queuePage,
-	"route":   (*handler).routePage,
-	"find":    (*handler).findPage,
-	"publish": (*handler).publishPage,
-	"confirm": (*handler).confirmPage,
+// request is what a page is made from.
+type request struct {
+	query url.Values
+	site  *server.Site // nil unless the dashboard is a server's
+}
+
+var pages = map[string]func(*handler, request) (page, error){
+	"":          (*handler).topologyPage,
+	"queues":    (*handler).queuesPage,
+	"queue":     (*handler).queuePage,
+	"route":     (*handler).routePage,
+	"find":      (*handler).findPage,
+	"publish":   (*handler).publishPage,
+	"confirm":   (*handler).confirmPage,
+	"bindings":  (*handler).bindingsPage,
+	"stops":     (*handler).stopsPage,
+	"schedules": (*handler).schedulesPage,
+	"server":    (*handler).serverPage,
 }
 
 // minRefresh is how often an open page asks for itself again, if it is cheap.
@@ -101,21 +114,28 @@ const minRefresh = 2 * time.Second
 // not so long that the plots have nothing to show.
 func restAfter(work time.Duration) time.Duration { return min(100*work, window/3) }
 
-func (h *handler) show(w http.ResponseWriter, query url.Values) error {
+func (h *handler) show(w http.ResponseWriter, r *http.Request, query url.Values) error {
 	build, ok := pages[query.Get("page")]
 	if !ok {
 		return problem{http.StatusNotFound, "There is no such page."}
 	}
 	start := time.Now()
-	p, err := build(h, query)
+	asked := request{query: query}
+	if site, ok := server.SiteOf(r.Context()); ok {
+		asked.site = &site
+	}
+	p, err := build(h, asked)
 	if err != nil {
 		return err
 	}
-	if p.live {
+	if p.live && p.Refresh == 0 {
 		p.Refresh = max(minRefresh, restAfter(time.Since(start)))
 	}
-	p.Notice = notice(query)
-	h.render(w, http.StatusOK, p)
+	if id := query.Get("done"); id != "" {
+		query.Del("done")
+		p.Notice = h.receipts.find(id, linkOf(query))
+	}
+	h.render(w, r, http.StatusOK, p)
 	return nil
 }
 

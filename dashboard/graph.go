@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,7 +15,8 @@ import (
 type graph struct {
 	exchanges, queues []*node // those that exist, by name
 	byID              map[nodeID]*node
-	size              int // nodes and bindings
+	size              int  // nodes and bindings
+	readsMessages     bool // some exchange routes by more than the key
 }
 
 type nodeID struct {
@@ -36,6 +36,7 @@ type node struct {
 	kind      string // of an exchange
 	published warren.ExchangeStats
 	stats     warren.QueueStats
+	parked    int // dead letters that have nowhere to go; stats.Delayed leaves them out
 }
 
 // edgeKind is also the edge's class in the style sheet.
@@ -51,7 +52,7 @@ const (
 type edge struct {
 	from, to *node
 	kind     edgeKind
-	keys     []string
+	routes   []*spec.Binding // of a route that is no binding, only the key
 }
 
 func (e *edge) parallel(other *edge) bool {
@@ -71,14 +72,22 @@ func newGraph(engine bridge.Inspector, stats warren.Stats) *graph {
 	for i := range t.Queues {
 		name := t.Queues[i].Name
 		n := &node{nodeID: queueID(name), stats: stats.Queues[name]}
+		if n.stats.Delayed > 0 {
+			n.parked = min(n.stats.Delayed, engine.Parked(name))
+			n.stats.Delayed -= n.parked
+		}
 		g.byID[n.nodeID], g.queues = n, append(g.queues, n)
 	}
-	for _, b := range t.Bindings {
-		g.connect(exchangeID(b.Exchange), targetOf(b), bindingEdge, bindingLabel(b))
+	for i, b := range t.Bindings {
+		g.connect(exchangeID(b.Exchange), targetOf(b), bindingEdge, &t.Bindings[i])
 	}
+	keyless := new(spec.Binding)
 	for _, x := range exchanges {
+		if x.Kind == string(warren.Headers) || x.HashHeader+x.HashProperty != "" {
+			g.readsMessages = g.readsMessages || len(g.byID[exchangeID(x.Name)].out) > 0
+		}
 		if alternate := cmp.Or(x.Alternate, x.PolicyAlternate); alternate != "" {
-			g.connect(exchangeID(x.Name), exchangeID(alternate), alternateEdge, "")
+			g.connect(exchangeID(x.Name), exchangeID(alternate), alternateEdge, keyless)
 		}
 	}
 	for i := range t.Queues {
@@ -86,9 +95,9 @@ func newGraph(engine bridge.Inspector, stats warren.Stats) *graph {
 		switch exchange, key := rules.DeadLetterExchange, rules.DeadLetterKey; {
 		case !exchange.Set:
 		case exchange.Value == "" && key.Set:
-			g.connect(from, queueID(key.Value), deadEdge, "")
+			g.connect(from, queueID(key.Value), deadEdge, keyless)
 		default:
-			g.connect(from, exchangeID(exchange.Value), deadEdge, spell(key.Value))
+			g.connect(from, exchangeID(exchange.Value), deadEdge, &spec.Binding{Key: key.Value})
 		}
 	}
 	g.size = len(g.byID) + len(t.Bindings)
@@ -103,13 +112,13 @@ func targetOf(b spec.Binding) nodeID {
 	return exchangeID(b.ToExchange)
 }
 
-func bindingLabel(b spec.Binding) string {
+func bindingLabel(b *spec.Binding) string {
 	var words []string
 	if b.Key != "" {
 		words = append(words, spell(b.Key))
 	}
 	for _, name := range slices.Sorted(maps.Keys(b.Args)) {
-		if value := fmt.Sprint(b.Args[name]); name != "x-match" || value != "all" {
+		if value := valueInWords(b.Args[name]); name != "x-match" || value != "all" {
 			words = append(words, spell(name)+"="+spell(value))
 		}
 	}
@@ -117,15 +126,14 @@ func bindingLabel(b spec.Binding) string {
 }
 
 // connect relies on the bindings between two nodes coming one after another.
-func (g *graph) connect(fromID, toID nodeID, kind edgeKind, key string) {
+func (g *graph) connect(fromID, toID nodeID, kind edgeKind, route *spec.Binding) {
 	from, to := g.nodeFor(fromID), g.nodeFor(toID)
 	if n := len(from.out); n == 0 || from.out[n-1].to != to || from.out[n-1].kind != kind {
 		e := &edge{from: from, to: to, kind: kind}
 		from.out, to.in = append(from.out, e), append(to.in, e)
 	}
-	if e := from.out[len(from.out)-1]; key != "" {
-		e.keys = append(e.keys, key)
-	}
+	e := from.out[len(from.out)-1]
+	e.routes = append(e.routes, route)
 }
 
 func (g *graph) nodeFor(id nodeID) *node {
@@ -161,7 +169,9 @@ func (g *graph) find(id nodeID) *node {
 
 func (n *node) isEntrance() bool { return len(n.in) == 0 || n.published.Published > 0 }
 
-func (n *node) waiting() int { return n.stats.Ready + n.stats.Delayed }
+func (n *node) waiting() int { return n.stats.Ready + n.stats.Delayed + n.parked }
+
+func (n *node) died() uint64 { return died(n.stats) + uint64(n.parked) }
 
 // keepsDeadLetters reports whether n is where dead letters come to rest, and
 // not a stop on a retry loop or the end of a delay.
@@ -180,7 +190,7 @@ func (n *node) unused() bool {
 
 func (id nodeID) label() string {
 	if id == exchangeID("") {
-		return "(default)"
+		return defaultExchange
 	}
 	return spell(id.name)
 }
@@ -190,9 +200,17 @@ func (id nodeID) link() string {
 	case id.isQueue:
 		return queueLink(id.name)
 	case id.name == "":
-		return link("route")
+		return "?exchange=" + defaultExchange
 	}
 	return link("", "exchange", id.name)
+}
+
+// fields name the node in a link.
+func (id nodeID) fields() []string {
+	if id.isQueue {
+		return []string{"queue", id.name}
+	}
+	return []string{"exchange", id.name}
 }
 
 // inUse returns a new slice of the nodes that are worth drawing.

@@ -2,32 +2,31 @@ package dashboard
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/warren/warren"
 	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/message"
 )
 
 // messageView is all that a template can know of one, so what Options.Bodies keeps
 // back is never in it.
 type messageView struct {
-	phase journal.Phase
-
+	Rank                  uint64 // tells it from the others when a page is updated
 	Queue, ID, Key, State string
 	Attempt               int
-	Due                   *moment
+	Due, Taken, Expires   *moment
 	Facts                 []fact
 	Deaths                []death
-	Actions, Open         bool
+	Dead                  bool // it is a dead letter here, and has not only been one
+	Actions, Open, Hidden bool
 
 	// Only with Options.Bodies.
-	Body    *body
-	Headers []fact
-	Error   string
+	Body             *body
+	Headers          []fact
+	Error, LastError string
 }
 
 type death struct {
@@ -36,71 +35,91 @@ type death struct {
 	Time                                   moment
 }
 
-var states = map[journal.Phase]string{journal.Ready: "ready", journal.Delayed: "delayed", journal.Retrying: "retrying", journal.Parked: "parked"}
-
-var reasons = map[warren.Reason]string{
-	warren.Rejected:      "rejected",
-	warren.Expired:       "expired",
-	warren.MaxLen:        "overflowed",
-	warren.DeliveryLimit: "out of retries",
-	warren.QueueExpired:  "queue expired",
+// collection keeps the messages that a page lists.
+type collection struct {
+	*handler
+	room  int
+	items []collected
 }
 
-func (h *handler) browse(queue, id string, n int) []messageView {
-	var waiting []bridge.Waiting
-	var samples []bodySample
-	h.engine.Browse(queue, id, n, func(w bridge.Waiting) {
-		if waiting = append(waiting, w); h.options.Bodies {
-			samples = append(samples, sampleOf(w.Body))
-		}
-	})
-	now, messages := h.engine.Now(), make([]messageView, len(waiting))
-	for i := range waiting {
-		messages[i] = h.describe(queue, &waiting[i], now)
-		if h.options.Bodies {
-			messages[i].reveal(&waiting[i], samples[i])
+type collected struct {
+	bridge.Waiting
+	sample bodySample
+}
+
+// add is false if there is no room. It may run under the queue's lock.
+func (c *collection) add(w *bridge.Waiting) bool {
+	if c.room == 0 {
+		return false
+	}
+	item := collected{Waiting: *w}
+	if item.Body = nil; c.options.Bodies {
+		item.sample = sampleOf(w.Body)
+	}
+	c.items, c.room = append(c.items, item), c.room-1
+	return true
+}
+
+func (c *collection) views(g *graph, q *node) []messageView {
+	now, messages := c.engine.Now(), make([]messageView, len(c.items))
+	for i := range c.items {
+		m, w := &messages[i], &c.items[i].Waiting
+		*m = describe(g, q, w, now)
+		if m.Actions, m.Hidden = c.options.Actions && m.Taken == nil, !c.options.Bodies; c.options.Bodies {
+			m.reveal(w, c.items[i].sample, now)
 		}
 	}
 	return messages
 }
 
-func (h *handler) describe(queue string, w *bridge.Waiting, now time.Time) messageView {
+func describe(g *graph, q *node, w *bridge.Waiting, now time.Time) messageView {
 	env := w.Envelope
-	m := messageView{phase: w.Phase, Queue: queue, ID: env.ID, Key: env.Key, State: states[w.Phase], Attempt: max(1, w.Attempt), Actions: h.options.Actions}
-	m.Facts = []fact{{"Route", routeInWords(env.Exchange, env.Key), link("route", "exchange", env.Exchange, "key", env.Key)}}
+	m := messageView{Rank: w.Position.Rank, Queue: q.name, ID: env.ID, Key: env.Key, State: "ready", Attempt: max(1, w.Attempt), Dead: g.isDead(q, w)}
+	// The link names the message, since its headers may be secret and have types that JSON lacks.
+	routeLink := func(exchange, key string) string {
+		if !g.readsMessages && env.Read().HasOneKey() {
+			return link("route", "exchange", exchange, "key", key)
+		}
+		return link("route", "exchange", exchange, "key", key, "queue", q.name, "message", positionText(w.Position))
+	}
+	m.Facts = []fact{{Name: "Route", Value: routeInWords(env.Exchange, env.Key), Link: routeLink(env.Exchange, env.Key)}}
 	m.note("ID", env.ID)
 	m.note("Group", env.Group)
 	if w.Priority > 0 {
 		m.note("Priority", count(w.Priority))
 	}
-	if w.Due != 0 {
-		due := momentOf(time.Unix(0, w.Due), now)
-		m.Due = &due
-		m.note("Due", due.Exact)
+	due := m.noteTime("Due", w.Due, now)
+	switch w.Position.Place {
+	case bridge.InFlight:
+		m.State, m.Taken = "in flight", m.noteTime("Taken", w.Position.Time, now)
+	case bridge.Held:
+		if m.State, m.Due = "delayed", due; w.Phase == journal.Retrying {
+			m.State = "retrying"
+		}
+	case bridge.Parked:
+		m.State = "parked"
+	case bridge.BehindGroup:
+		m.State = "in line"
+	case bridge.Ready, bridge.Staged:
+	}
+	if m.Taken == nil {
+		m.Expires = m.noteTime("Expires", w.Expires, now)
+	}
+	if w.TTL > 0 {
+		m.note("Expires", exactSpan(w.TTL)+" after it is ready")
 	}
 	const mostDeaths = 20 // over AMQP, a publisher can write the history itself
 	deaths := env.Read().Deaths
 	for _, d := range deaths[:min(mostDeaths, len(deaths))] {
 		m.Deaths = append(m.Deaths, death{
-			Queue: d.Queue, Reason: cmp.Or(reasons[warren.Reason(d.Reason)], "died"), Count: d.Count, Time: momentOf(d.Time, now),
-			Route: routeInWords(d.Exchange, d.Key), RouteLink: link("route", "exchange", d.Exchange, "key", d.Key),
+			Queue: d.Queue, Reason: reasonInWords(d.Reason), Count: d.Count, Time: momentOf(d.Time, now),
+			Route: routeInWords(d.Exchange, d.Key), RouteLink: routeLink(d.Exchange, d.Key),
 		})
 	}
-	return m
-}
-
-// Held reports whether the message waits for its due time.
-func (m messageView) Held() bool {
-	return m.Due != nil && (m.phase == journal.Delayed || m.phase == journal.Retrying)
-}
-
-// LastError is the start of the newest error.
-func (m messageView) LastError() string {
-	text := m.Error
-	if text == "" && len(m.Deaths) > 0 {
-		text = m.Deaths[0].Error
+	if len(deaths) > mostDeaths {
+		m.note("Earlier deaths", count(len(deaths)-mostDeaths)+" not listed")
 	}
-	return clip(text, 200)
+	return m
 }
 
 func routeInWords(exchange, key string) string {
@@ -113,10 +132,27 @@ func (m *messageView) note(name, value string) {
 	}
 }
 
+// noteTime returns nil for a time of zero.
+func (m *messageView) noteTime(name string, unixNano int64, now time.Time) *moment {
+	if unixNano == 0 {
+		return nil
+	}
+	t := momentOf(time.Unix(0, unixNano), now)
+	m.Facts = append(m.Facts, fact{Name: name, Time: &t})
+	return &t
+}
+
 // reveal adds what the message carries.
-func (m *messageView) reveal(w *bridge.Waiting, sample bodySample) {
+func (m *messageView) reveal(w *bridge.Waiting, sample bodySample, now time.Time) {
 	d := w.Envelope.Read()
-	m.Body, m.Error = sample.format(), readable(w.Error)
+	if m.Error = readable(w.Error); m.Dead {
+		m.LastError = readable(clip(lastError(w), 200))
+	} else {
+		m.LastError = readable(clip(w.Error, 200))
+	}
+	if m.Taken == nil {
+		m.Body = sample.format()
+	}
 	for i := range m.Deaths {
 		m.Deaths[i].Error = readable(clip(d.Deaths[i].Error, maxBodyBytes))
 	}
@@ -128,18 +164,31 @@ func (m *messageView) reveal(w *bridge.Waiting, sample bodySample) {
 	m.note("App ID", d.AppID)
 	m.note("User ID", d.UserID)
 	if !d.Timestamp.IsZero() {
-		m.note("Timestamp", d.Timestamp.UTC().Format(time.RFC3339))
+		t := momentOf(d.Timestamp, now)
+		m.Facts = append(m.Facts, fact{Name: "Timestamp", Time: &t})
 	}
 	const mostHeaders, mostHeaderBytes = 50, 512
 	names := slices.Sorted(maps.Keys(d.Headers))
 	for _, name := range names[:min(mostHeaders, len(names))] {
-		value := d.Headers[name]
-		if data, ok := value.([]byte); ok {
-			value = string(data)
+		header := fact{Name: spell(name), Value: readable(clip(valueInWords(d.Headers[name]), mostHeaderBytes))}
+		if t, ok := d.Headers[name].(time.Time); ok {
+			at := momentOf(t, now)
+			header.Time = &at
 		}
-		m.Headers = append(m.Headers, fact{Name: spell(name), Value: readable(clip(fmt.Sprint(value), mostHeaderBytes))})
+		m.Headers = append(m.Headers, header)
 	}
 	if len(names) > mostHeaders {
 		m.Headers = append(m.Headers, fact{Name: "…", Value: count(len(names)-mostHeaders) + " more"})
 	}
+}
+
+// valueInWords writes a header or an argument, and text without quotes.
+func valueInWords(value any) string {
+	switch v := value.(type) {
+	case string:
+		return v
+	case []byte:
+		return string(v)
+	}
+	return message.Literal(value)
 }

@@ -56,7 +56,7 @@ func TestQueuePageTellsEachMessagesStory(t *testing.T) {
 
 		text := s.page("?page=queue&queue=payments").text()
 		assert.Contains(t, text, "Ready 1,000 Delayed 2 In flight 0 Died here 1")
-		assert.Contains(t, text, "the first 25, in delivery order")
+		assert.Contains(t, text, "1–25, and there are more")
 		assert.Contains(t, text, "failed order.placed retrying due in 58m 30s gateway down attempt 2")
 		assert.Contains(t, text, "later order.placed delayed due in 2d 1h attempt 1")
 		assert.Contains(t, text, "Dead letters to queue dead Priorities 0 to 5")
@@ -64,7 +64,7 @@ func TestQueuePageTellsEachMessagesStory(t *testing.T) {
 
 		require.NoError(t, s.Delete(t.Context(), warren.Queue{Name: "dead"}))
 		s.failAll("payments", warren.Reject(nil))
-		assert.Contains(t, s.page("?page=queue&queue=payments").text(), "Parked the first 25")
+		assert.Regexp(t, "Delayed 2 In flight 0 Died here 1,001 .* Parked until", s.page("?page=queue&queue=payments").text())
 	})
 }
 
@@ -134,7 +134,9 @@ func TestRouteLightsUp(t *testing.T) {
 	}
 }
 
-func TestFind(t *testing.T) {
+func TestFind(t *testing.T) { synctest.Test(t, testFind) } // where no search runs out of time
+
+func testFind(t *testing.T) {
 	s := newSite(t, dashboard.Options{}, shop...)
 	s.kill("a")
 	for i := range 500 {
@@ -142,8 +144,8 @@ func TestFind(t *testing.T) {
 	}
 	s.publish("", "strays", 1, warren.ID("a"), warren.Delay(time.Hour))
 	assert.Equal(t, []string{"dead", "strays"}, s.page("?page=find&id=+a+").all(`<h2>In <a [^>]*>([^<]*)`))
-	assert.Contains(t, s.page("?page=find&id=499").text(), "It waits in 1 queue")
-	assert.Contains(t, s.page("?page=find&id=nope").text(), "No waiting message has that ID")
+	assert.Contains(t, s.page("?page=find&id=499").text(), "Found 1 message.")
+	assert.Contains(t, s.page("?page=find&id=nope").text(), "No message has that ID")
 }
 
 func TestManyQueues(t *testing.T) {

@@ -92,9 +92,21 @@ func (h *handler) draw(x *excerpt, lit highlight) *picture {
 				p.connect(boxes[n], boxes[e.to], e, false)
 			}
 		}
-		// Around a queue, its exchange's other targets are beside the point.
-		if hidden > 0 && !n.isQueue && (lit.focus == nil || lit.focus == n) {
-			p.fold(boxes[n], n, hidden)
+		// Around a node, the other targets and sources of its neighbours are beside the point.
+		if hidden > 0 && (lit.focus == nil || lit.focus == n) {
+			p.join(boxes[n], p.fold(n, hidden))
+		}
+		if hidden = 0; !p.Traced && (lit.focus == nil || lit.focus == n) {
+			for _, e := range n.in {
+				if !x.has[e.from] {
+					hidden++
+				}
+			}
+		}
+		if hidden > 0 {
+			more := p.fold(n, hidden)
+			more.entrance, more.isQueue = true, false
+			p.join(more, boxes[n])
 		}
 	}
 	for _, e := range rest {
@@ -172,24 +184,34 @@ func (p *picture) connect(from, to *box, e *edge, lit bool) {
 		return
 	}
 	const listed = 10
-	keys := e.keys[:min(listed, len(e.keys))]
-	w := &wire{from: from, to: to, Kind: e.kind, Lit: lit, Title: shorten(strings.Join(keys, ", "), 1000)}
+	var keys []string
+	for _, route := range e.routes[:min(listed, len(e.routes))] {
+		if label := bindingLabel(route); label != "" {
+			keys = append(keys, label)
+		}
+	}
+	w := &wire{from: from, to: to, Kind: e.kind, Lit: lit, Title: clip(strings.Join(keys, ", "), 1000)}
 	if len(keys) > 0 {
-		if w.Label = shorten(keys[0], maxLabel); len(keys) > 1 {
-			w.Label += fmt.Sprintf(" +%d", len(e.keys)-1)
+		if w.Label = shorten(keys[0], maxLabel); len(e.routes) > 1 {
+			w.Label += fmt.Sprintf(" +%d", len(e.routes)-1)
 		}
 		w.LabelWidth = math.Ceil(labelCharWidth*float64(width(w.Label))) + 12
 	}
 	from.out, p.Wires = append(from.out, w), append(p.Wires, w)
 }
 
-// fold adds one box for the targets of an exchange that the picture leaves out.
-func (p *picture) fold(from *box, exchange *node, hidden int) {
-	b := &box{Class: "more", Name: count(hidden) + " more", Note: "list its queues", Link: link("queues", "exchange", exchange.name), isQueue: true}
-	b.Title = b.Name + " bound to " + exchange.label()
+// fold adds one box for the targets, or the sources, of a node that the picture leaves out.
+func (p *picture) fold(n *node, hidden int) *box {
+	b := &box{Class: "more", Name: count(hidden) + " more", Note: "list them", Link: link("bindings", n.fields()...), isQueue: true}
+	b.Title = b.Name + " connected to " + n.label()
 	b.measure()
-	w := &wire{from: from, to: b, Kind: bindingEdge}
-	p.Boxes, p.Wires, from.out = append(p.Boxes, b), append(p.Wires, w), append(from.out, w)
+	p.Boxes = append(p.Boxes, b)
+	return b
+}
+
+func (p *picture) join(from, to *box) {
+	w := &wire{from: from, to: to, Kind: bindingEdge}
+	p.Wires, from.out = append(p.Wires, w), append(from.out, w)
 }
 
 // Fits reports whether the picture can shrink to a wide page and still be read.

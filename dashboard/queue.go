@@ -2,57 +2,162 @@ package dashboard
 
 import (
 	"net/http"
-	"net/url"
 	"slices"
+	"strconv"
+	"time"
 
-	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/spec"
 )
 
 type queueView struct {
 	*snapshot
 	queueRow
-	Settings   []fact
-	Picture    *picture
-	Sections   []section
-	CanRedrive bool
+	Settings []fact
+	Picture  *picture
+	Bindings bindingsView
+	Token    string // for Pause and Resume
+
+	Filter   filter
+	Filtered bool
+	States   []state
+	Reasons  []reason
+	Cause    []fact // that the filter names
+	Census   *censusView
+	Flying   *section // beside the others, since it changes so much
+	Sections []section
 }
 
 // Present counts the messages that have not left.
-func (v queueView) Present() int { return v.Ready + v.Delayed + v.InFlight }
+func (v queueView) Present() int { return v.Ready + v.Delayed + v.Parked + v.InFlight }
 
-// section is the first of a queue's messages in one state.
+// Unlisted counts the messages in flight that no list can reach.
+func (v queueView) Unlisted() int { return max(0, v.InFlight-bridge.MostInFlight) }
+
+// ConfirmLink leads to an action on the dead letters that the filter takes.
+func (v queueView) ConfirmLink(do string) string {
+	return order{Do: do, Queue: v.Name, filter: v.Filter}.link("confirm")
+}
+
+// section is one page of a list of messages.
 type section struct {
 	Title, Order string
 	Messages     []messageView
+	Before       int // messages on earlier pages
+	First, Next  string
+
+	// Of a search.
+	Searched, GoesOn bool // GoesOn: there is room for more, but time was up
+	Seen, Of         int
 }
 
-// shownMessages is for each section.
-const shownMessages = 25
+// From is the number of the first message.
+func (s section) From() int { return s.Before + 1 }
 
-func (h *handler) queuePage(query url.Values) (page, error) {
-	name := nameIn(query, "queue")
+// Found counts the messages on this page and the earlier ones.
+func (s section) Found() int { return s.Before + len(s.Messages) }
+
+func (s section) hasDead() bool {
+	return slices.ContainsFunc(s.Messages, func(m messageView) bool { return m.Dead })
+}
+
+// These many are on a page.
+const shownMessages, shownInFlight, shownCauses = 25, 5, 10
+
+func (h *handler) queuePage(r request) (page, error) {
+	name := nameIn(r.query, "queue")
 	s, q := h.watcher.snapshotWith(queueID(name))
-	state, ok := h.engine.Queue(name, false)
+	declared, ok := h.engine.Queue(name, false)
 	if !ok || q == nil {
 		return page{}, noQueue(name)
 	}
-	v := queueView{snapshot: s, queueRow: h.rowFor(s, q), Settings: settingsOf(&state.Queue), Picture: h.draw(around(q), highlight{focus: q})}
-	messages := h.browse(name, "", shownMessages)
-	add := func(title, order string, phases ...journal.Phase) {
-		in := slices.DeleteFunc(slices.Clone(messages), func(m messageView) bool { return !slices.Contains(phases, m.phase) })
-		if len(in) == shownMessages {
-			order = "the first " + count(shownMessages) + ", " + order
+	f, err := h.filterIn(r.query)
+	if err != nil {
+		return page{}, err
+	}
+	v := queueView{
+		snapshot: s, queueRow: h.rowFor(s, q), Settings: settingsOf(&declared.Queue), Token: h.receipts.token(),
+		Picture: h.draw(around(q), highlight{focus: q}), Bindings: bindingsOf(q, nil),
+		Filter: f, Filtered: f != filter{}, States: states, Reasons: reasons,
+	}
+	if v.Filter.graph = s.graph; v.Filtered {
+		err = h.listFiltered(&v, q, r)
+	} else {
+		err = h.listEachState(&v, q)
+	}
+	// A search is not made again and again.
+	p := page{template: "queue", live: !f.searches(), Title: spell(name), Tab: "queues", Content: v}
+	if v.Census != nil && !v.Census.Finished {
+		p.Refresh = 2 * searchTime
+	}
+	return p, err
+}
+
+func (h *handler) listEachState(v *queueView, q *node) error {
+	hasDead := q.keepsDeadLetters() && q.waiting() > 0
+	for i, place := range everyPlace {
+		f, room := filter{State: &states[i], graph: v.graph}, shownMessages
+		if place == bridge.InFlight {
+			room = shownInFlight
 		}
-		if len(in) > 0 {
-			v.Sections = append(v.Sections, section{title, order, in})
+		w := newWalk(place, 5*time.Millisecond)
+		w.batch = room + 1
+		s, err := h.list(q, f, w, room, 0)
+		switch {
+		case err != nil:
+			return err
+		case len(s.Messages) == 0:
+		case place == bridge.InFlight:
+			v.Flying = &s
+		default:
+			v.Sections, hasDead = append(v.Sections, s), hasDead || s.hasDead()
 		}
 	}
-	add("Ready", "in delivery order", journal.Ready)
-	add("Delayed and retrying", "by due time", journal.Delayed, journal.Retrying)
-	add("Parked", "until the dead-letter route takes them", journal.Parked)
-	v.CanRedrive = q.keepsDeadLetters() && q.waiting() > 0 || slices.ContainsFunc(messages, func(m messageView) bool { return len(m.Deaths) > 0 })
-	return page{template: "queue", live: true, Title: spell(name), Tab: "queues", Content: v}, nil
+	if !hasDead {
+		return nil
+	}
+	census, err := h.takeCensus(v.graph, q, shownCauses)
+	if err == nil && (census.Total > 0 || !census.Finished) {
+		v.Census = census
+	}
+	return err
+}
+
+func (h *handler) listFiltered(v *queueView, q *node, r request) error {
+	w, err := walkIn(r.query, searchTime)
+	if err != nil {
+		return err
+	}
+	if !v.Filter.searches() {
+		w.batch = shownMessages + 1
+	}
+	s, err := h.list(q, v.Filter, w, shownMessages, numberIn(r.query, "found"))
+	if r.query.Has("after") {
+		s.First = link("queue", append(v.Filter.fields(), "queue", q.name)...)
+	}
+	if c, ok := h.censuses.find(q.name, v.Filter.Cause); ok {
+		v.Cause = c.facts()
+	}
+	v.Sections = []section{s}
+	return err
+}
+
+// list goes on with a walk, which has found some messages before.
+func (h *handler) list(q *node, f filter, w *walk, room, before int) (section, error) {
+	found := collection{handler: h, room: room}
+	err := w.run(h.engine, q.name, f.places(), func(m *bridge.Waiting) bool { return !f.matches(q, m) || found.add(m) })
+	s := section{Title: "Matching messages", Messages: found.views(f.graph, q), Before: before, Searched: f.searches(), Seen: w.Seen}
+	if !s.Searched {
+		s.Title, s.Order = f.State.Title, f.State.Order
+	}
+	if s.Of = q.waiting() + q.stats.InFlight; f.State != nil && f.State.phase != 0 {
+		s.Of = q.stats.Delayed
+	}
+	if !w.Finished {
+		s.Next = link("queue", slices.Concat(f.fields(), w.fields(), []string{"queue", q.name, "found", strconv.Itoa(s.Found())})...)
+		s.GoesOn = s.Searched && found.room > 0
+	}
+	return s, err
 }
 
 func noQueue(name string) error {
@@ -75,12 +180,13 @@ func settingsOf(q *spec.Queue) []fact {
 			facts = append(facts, fact{Name: name, Value: value})
 		}
 	}
-	add(r.MessageTTL.Set, "Message TTL", r.MessageTTL.Value.String())
-	add(r.Expires.Set, "Expires", "when unused for "+r.Expires.Value.String())
+	add(r.MessageTTL.Set, "Message TTL", exactSpan(r.MessageTTL.Value))
+	add(r.Expires.Set, "Expires", "when unused for "+exactSpan(r.Expires.Value))
 	add(r.MaxLength.Set, "Max length", count(r.MaxLength.Value))
 	add(r.MaxBytes.Set, "Max bytes", size(r.MaxBytes.Value))
 	add(r.MaxLength.Set || r.MaxBytes.Set, "When full", overflows[r.Overflow])
 	add(r.DeliveryLimit.Set && r.DeliveryLimit.Value >= 0, "Delivery limit", count(r.DeliveryLimit.Value))
+	add(r.DedupeFor.Set, "Refuses an ID", "for "+exactSpan(r.DedupeFor.Value)+" after its message is acked")
 	add(q.MaxPriority > 0, "Priorities", "0 to "+count(q.MaxPriority))
 	add(q.NewestFirst, "Order", "newest first")
 	add(q.SingleActive, "Consumers", "one is active at a time")

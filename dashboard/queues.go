@@ -2,22 +2,19 @@ package dashboard
 
 import (
 	"cmp"
-	"net/url"
+	"math"
 	"slices"
-	"strconv"
+	"time"
 
 	"github.com/warren/warren"
 )
-
-const pageSize = 50
 
 type queuesView struct {
 	*snapshot
 	Filter, Exchange, Sort string
 	Columns                []column
 	Rows                   []queueRow
-	First, Last, Total     int
-	Previous, Next         string
+	pager
 }
 
 type column struct{ Name, Title, Link, Order string }
@@ -26,6 +23,8 @@ type queueRow struct {
 	Name string
 	warren.QueueStats
 	Died              uint64
+	Parked            int
+	Waited            *moment // since when the oldest has been ready
 	Paused, Graveyard bool
 	Plot              plot
 }
@@ -37,30 +36,29 @@ var queueColumns = []struct {
 }{
 	{"name", "Queue", nil},
 	{"ready", "Ready", func(_ *snapshot, q *node) float64 { return float64(q.stats.Ready) }},
+	{"oldest", "Oldest", func(s *snapshot, q *node) float64 { return ageInSeconds(q.stats.Oldest, s.taken) }},
 	{"delayed", "Delayed", func(_ *snapshot, q *node) float64 { return float64(q.stats.Delayed) }},
 	{"inflight", "In flight", func(_ *snapshot, q *node) float64 { return float64(q.stats.InFlight) }},
-	{"dead", "Dead", func(_ *snapshot, q *node) float64 { return float64(died(q.stats)) }},
+	{"dead", "Dead", func(_ *snapshot, q *node) float64 { return float64(q.died()) }},
 	{"consumers", "Consumers", func(_ *snapshot, q *node) float64 { return float64(q.stats.Consumers) }},
 	{"rate", "Rate", func(s *snapshot, q *node) float64 { return float64(s.history.latest(q.name).In) }},
 }
 
-func (h *handler) queuesPage(query url.Values) (page, error) {
-	s := h.watcher.snapshot()
-	v := queuesView{snapshot: s, Filter: query.Get("filter"), Exchange: nameIn(query, "exchange"), Sort: cmp.Or(query.Get("sort"), "name")}
-	queues := matching(s.queuesBoundTo(v.Exchange), v.Filter)
-	linkTo := func(sort string, from int) string {
-		return link("queues", "filter", unspell(v.Filter), "exchange", v.Exchange, "sort", sort, "from", strconv.Itoa(from))
+func ageInSeconds(t, now time.Time) float64 {
+	if t.IsZero() {
+		return math.Inf(-1)
 	}
+	return now.Sub(t).Seconds()
+}
 
-	from, _ := strconv.Atoi(query.Get("from")) // anything else is the first page
-	from = max(0, min(from, (len(queues)-1)/pageSize*pageSize))
-	v.First, v.Last, v.Total = from+1, min(from+pageSize, len(queues)), len(queues)
-	if from > 0 {
-		v.Previous = linkTo(v.Sort, max(0, from-pageSize))
+func (h *handler) queuesPage(r request) (page, error) {
+	query, s := r.query, h.watcher.snapshot()
+	v := queuesView{snapshot: s, Filter: query.Get("filter"), Exchange: exchangeIn(query), Sort: cmp.Or(query.Get("sort"), "name")}
+	queues := matching(s.queuesBoundTo(v.Exchange), v.Filter)
+	fields := func(sort string) []string {
+		return []string{"filter", unspell(v.Filter), "exchange", v.Exchange, "sort", sort}
 	}
-	if v.Last < v.Total {
-		v.Next = linkTo(v.Sort, v.Last)
-	}
+	v.pager = pagerIn(query, len(queues), "queues", fields(v.Sort)...)
 	for _, c := range queueColumns {
 		order := "none"
 		if c.name == v.Sort {
@@ -68,9 +66,9 @@ func (h *handler) queuesPage(query url.Values) (page, error) {
 				order, queues = "descending", firstBy(queues, v.Last, func(a, b *node) int { return cmp.Compare(c.value(s, b), c.value(s, a)) })
 			}
 		}
-		v.Columns = append(v.Columns, column{c.name, c.title, linkTo(c.name, 0), order})
+		v.Columns = append(v.Columns, column{c.name, c.title, link("queues", fields(c.name)...), order})
 	}
-	for _, q := range queues[from:v.Last] {
+	for _, q := range share(queues, v.pager) {
 		v.Rows = append(v.Rows, h.rowFor(s, q))
 	}
 	return page{template: "queues", live: true, Title: "Queues", Tab: "queues", Content: v}, nil
@@ -93,8 +91,13 @@ func (g *graph) queuesBoundTo(exchange string) (queues []*node) {
 
 func (h *handler) rowFor(s *snapshot, q *node) queueRow {
 	state, _ := h.engine.Queue(q.name, false)
-	return queueRow{
-		Name: q.name, QueueStats: q.stats, Died: died(q.stats),
+	row := queueRow{
+		Name: q.name, QueueStats: q.stats, Died: q.died(), Parked: q.parked,
 		Paused: state.Paused, Graveyard: q.keepsDeadLetters(), Plot: s.history.plot(q.name),
 	}
+	if !q.stats.Oldest.IsZero() {
+		oldest := momentOf(q.stats.Oldest, h.engine.Now())
+		row.Waited = &oldest
+	}
+	return row
 }

@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"embed"
 	"errors"
@@ -9,10 +10,12 @@ import (
 	"html/template"
 	"net/http"
 	"path"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/warren/warren"
+	server "github.com/warren/warren/internal/node"
 )
 
 //go:embed assets templates
@@ -25,8 +28,11 @@ type page struct {
 
 	Title, Tab string
 	Content    any // what the template reads
-	Notice     string
+	Notice     *receipt
 	Refresh    time.Duration
+	Now        int64  // by the broker's clock, in Unix milliseconds
+	Health     string // why the broker takes no publishes
+	Host       string // the virtual host, on a server
 	Options
 }
 
@@ -36,14 +42,17 @@ var templates = sync.OnceValue(func() map[string]*template.Template {
 		"asset": assetLink, "link": link, "spell": spell, "count": count, "rate": perSecond, "plural": plural,
 	}).ParseFS(files, "templates/frame.html", "templates/parts/*.html"))
 	all := make(map[string]*template.Template)
-	for _, name := range []string{"topology", "queues", "queue", "route", "find", "publish", "confirm", "problem"} {
+	for _, name := range []string{"topology", "queues", "queue", "route", "find", "publish", "confirm", "problem", "bindings", "stops", "schedules", "server"} {
 		all[name] = template.Must(template.Must(frame.Clone()).ParseFS(files, "templates/"+name+".html"))
 	}
 	return all
 })
 
-func (h *handler) render(w http.ResponseWriter, status int, p page) {
-	p.Options = h.options
+func (h *handler) render(w http.ResponseWriter, r *http.Request, status int, p page) {
+	p.Options, p.Now, p.Health = h.options, h.engine.Now().UnixMilli(), healthInWords(h.broker.Err())
+	if _, ok := server.SiteOf(r.Context()); ok {
+		p.Host = cmp.Or(h.options.VirtualHost, "/")
+	}
 	var html bytes.Buffer
 	if err := templates()[p.template].Execute(&html, p); err != nil {
 		h.engine.Logger().Error("warren: the dashboard could not draw a page", "page", p.template, "error", err)
@@ -84,9 +93,39 @@ func statusOf(err error) int {
 	return http.StatusConflict
 }
 
-func (h *handler) refuse(w http.ResponseWriter, err error) {
+// programmersWords are parts of the broker's errors that mean nothing at a browser.
+var programmersWords = strings.NewReplacer("warren: ", "", "; Declare it first", "", ": context deadline exceeded", "", `exchange ""`, "the default exchange")
+
+// inWords is an error as a sentence, or empty for none.
+func inWords(err error) string {
+	if err == nil {
+		return ""
+	}
+	text := readable(clip(programmersWords.Replace(err.Error()), maxBodyBytes))
+	if text == "" {
+		return "It failed."
+	}
+	if first := text[0]; 'a' <= first && first <= 'z' {
+		text = strings.ToUpper(text[:1]) + text[1:]
+	}
+	return strings.TrimSuffix(text, ".") + "."
+}
+
+func healthInWords(err error) string {
+	switch {
+	case err == nil:
+		return ""
+	case errors.Is(err, warren.ErrClosed):
+		return "The broker is closed, or shutting down."
+	case errors.Is(err, warren.ErrFull):
+		return "Publishes are refused. " + inWords(err)
+	}
+	return "The store is failing. " + inWords(err)
+}
+
+func (h *handler) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	status := statusOf(err)
-	h.render(w, status, page{template: "problem", Title: http.StatusText(status), Content: readable(err.Error())})
+	h.render(w, r, status, page{template: "problem", Title: http.StatusText(status), Content: inWords(err)})
 }
 
 // assetTypes are spelled out because the system's table may be wrong, and with

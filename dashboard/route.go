@@ -3,13 +3,14 @@ package dashboard
 import (
 	"encoding/json"
 	"errors"
-	"io"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/message"
@@ -17,12 +18,12 @@ import (
 
 // address is the part of a form that says where a message goes.
 type address struct {
-	Exchange, Key, Headers string
-	Exchanges              []string // to suggest
+	Exchange, Key, Headers, ID string
+	Exchanges                  []string // to suggest
 }
 
 func addressIn(form url.Values, s *snapshot) address {
-	a := address{Exchange: nameIn(form, "exchange"), Key: nameIn(form, "key"), Headers: strings.TrimSpace(form.Get("headers"))}
+	a := address{Exchange: exchangeIn(form), Key: nameIn(form, "key"), ID: nameIn(form, "id"), Headers: strings.TrimSpace(form.Get("headers"))}
 	const mostSuggestions = 500
 	for _, x := range s.exchanges {
 		if x.name != "" && !x.unused() && len(a.Exchanges) < mostSuggestions {
@@ -32,25 +33,51 @@ func addressIn(form url.Values, s *snapshot) address {
 	return a
 }
 
+// envelope reads the headers as it would an AMQP client's, so CC and BCC are further keys.
+func (a address) envelope() (*message.Envelope, error) {
+	env := &message.Envelope{Exchange: a.Exchange, Key: a.Key, ID: a.ID, Details: new(message.Details)}
+	table, err := a.headers()
+	if err != nil {
+		return nil, problemf(http.StatusBadRequest, `The headers must be a JSON object, such as {"region": "eu"}: %v.`, err)
+	}
+	for _, name := range []string{amqpmap.HeaderCC, amqpmap.HeaderBCC} {
+		value, given := table[name]
+		keys, isList := value.([]any)
+		if given && (!isList || slices.ContainsFunc(keys, func(key any) bool { _, isText := key.(string); return !isText })) {
+			return nil, problemf(http.StatusBadRequest, `%s must be a list of routing keys, such as ["a", "b"].`, name)
+		}
+	}
+	return env, amqpmap.SetHeaders(env, table)
+}
+
 // headers reads a JSON object, in which whole numbers are integers.
 func (a address) headers() (map[string]any, error) {
 	if a.Headers == "" {
 		return nil, nil
 	}
+	if err := checkJSON(a.Headers); err != nil {
+		return nil, err
+	}
 	decoder := json.NewDecoder(strings.NewReader(a.Headers))
 	decoder.UseNumber()
 	var table map[string]any
-	err := decoder.Decode(&table)
-	if _, end := decoder.Token(); err == nil && end != io.EOF {
-		err = errors.New("there is more after the object")
+	if decoder.Decode(&table) != nil {
+		return nil, errors.New("this is another kind of value")
 	}
-	if err == nil {
-		_, err = withNumbers(table)
+	_, err := withNumbers(table)
+	return table, err
+}
+
+// checkJSON says where text stops being JSON.
+func checkJSON(text string) error {
+	var syntax *json.SyntaxError
+	switch err := json.Unmarshal([]byte(text+" "), new(json.RawMessage)); {
+	case !errors.As(err, &syntax):
+		return err
+	case int(syntax.Offset) > len(text):
+		return errors.New("it ends too soon")
 	}
-	if err != nil {
-		return nil, problemf(http.StatusBadRequest, `The headers must be a JSON object, such as {"region": "eu"}: %v.`, err)
-	}
-	return table, nil
+	return fmt.Errorf("there is a mistake at character %s", count(len([]rune(text[:syntax.Offset]))))
 }
 
 func withNumbers(value any) (_ any, err error) {
@@ -59,7 +86,10 @@ func withNumbers(value any) (_ any, err error) {
 		if n, err := v.Int64(); err == nil {
 			return n, nil
 		}
-		return v.Float64()
+		if n, err := v.Float64(); err == nil && strings.ContainsAny(v.String(), ".eE") {
+			return n, nil
+		}
+		return nil, fmt.Errorf("%s is too large for a header, unless it is in quotes", clip(v.String(), 40))
 	case []any:
 		for i := 0; i < len(v) && err == nil; i++ {
 			v[i], err = withNumbers(v[i])
@@ -77,6 +107,7 @@ func withNumbers(value any) (_ any, err error) {
 type routeView struct {
 	address
 	Asked                 bool
+	Message               *tracedMessage
 	Problem               string
 	Queues, Steps         []string
 	MoreQueues, MoreSteps int
@@ -84,13 +115,20 @@ type routeView struct {
 	Picture               *picture
 }
 
-func (h *handler) routePage(query url.Values) (page, error) {
+// tracedMessage is a waiting message whose headers and properties a trace uses.
+type tracedMessage struct {
+	Queue, Position, ID string
+}
+
+func (h *handler) routePage(r request) (page, error) {
 	s := h.watcher.snapshot()
-	v := routeView{address: addressIn(query, s)}
+	v := routeView{address: addressIn(r.query, s)}
 	if v.Asked = v.Exchange != "" || v.Key != ""; v.Asked {
-		if err := h.trace(&v, s); err != nil {
-			v.Problem = readable(err.Error())
+		env, err := h.envelopeToTrace(&v, r.query)
+		if err == nil {
+			err = h.trace(&v, env, s)
 		}
+		v.Problem = inWords(err)
 	}
 	if v.Picture == nil {
 		v.Picture = h.draw(overview(s.inUse()), highlight{})
@@ -98,23 +136,47 @@ func (h *handler) routePage(query url.Values) (page, error) {
 	return page{template: "route", Title: "Trace a route", Tab: "route", Content: v}, nil
 }
 
-func (h *handler) trace(v *routeView, s *snapshot) error {
-	headers, err := v.headers()
-	if err != nil {
-		return err
+func (h *handler) envelopeToTrace(v *routeView, query url.Values) (env *message.Envelope, _ error) {
+	if !query.Has("message") {
+		return v.envelope()
 	}
-	explained, err := h.broker.Explain(v.Exchange, v.Key, warren.WithProperties(warren.Properties{Headers: headers}))
+	at, err := positionIn(query, "message")
+	if err != nil {
+		return nil, err
+	}
+	v.Message = &tracedMessage{Queue: nameIn(query, "queue"), Position: positionText(at)}
+	if err := h.engine.Look(v.Message.Queue, at, func(w *bridge.Waiting) { env = w.Envelope.Fork() }); err != nil {
+		return nil, err
+	}
+	if env == nil {
+		return nil, problem{http.StatusNotFound, "That message has moved on, and its route may depend on its headers."}
+	}
+	v.Message.ID, env.Exchange, env.Key = env.ID, v.Exchange, v.Key
+	if i := slices.IndexFunc(env.Details.Deaths, func(d message.Death) bool { return d.Exchange == v.Exchange && d.Key == v.Key }); i >= 0 {
+		env.Details.CC = env.Details.Deaths[i].CC
+	}
+	return env, nil
+}
+
+func (h *handler) trace(v *routeView, env *message.Envelope, s *snapshot) error {
+	// An internal exchange refuses publishes, but dead letters take its routes.
+	_, err := h.broker.Explain(v.Exchange, v.Key, warren.ID(v.ID))
 	if err != nil && !errors.Is(err, errs.ErrInternal) {
 		return err
 	}
-	v.Reached = len(explained.Queues)
-	v.Queues, v.Steps = explained.Queues[:min(2*maxFan, v.Reached)], explained.Steps[:min(pageSize, len(explained.Steps))]
-	v.MoreQueues, v.MoreSteps = v.Reached-len(v.Queues), len(explained.Steps)-len(v.Steps)
-	for i, step := range v.Steps {
-		v.Steps[i] = readable(clip(step, maxBodyBytes))
+	hops := h.engine.Path(env)
+	var queues []string
+	for _, hop := range hops {
+		if hop.Queue != "" && !hop.Missing && !hop.Repeat {
+			queues = append(queues, hop.Queue)
+		}
+		if len(v.Steps) < pageSize {
+			v.Steps = append(v.Steps, readable(clip(hop.Explain(v.Key), maxBodyBytes)))
+		}
 	}
-	// An internal exchange refuses publishes, but dead letters take its routes.
-	hops := h.engine.Path(&message.Envelope{Exchange: v.Exchange, Key: v.Key, Details: &message.Details{Headers: headers}})
+	slices.Sort(queues)
+	v.Reached, v.Queues = len(queues), queues[:min(2*maxFan, len(queues))]
+	v.MoreQueues, v.MoreSteps = v.Reached-len(v.Queues), len(hops)-len(v.Steps)
 	v.Picture = h.draw(s.lightUp(v.Exchange, hops))
 	return err
 }
@@ -149,9 +211,7 @@ func (g *graph) lightUp(exchange string, hops []bridge.Hop) (*excerpt, highlight
 		} else {
 			lit.edges = append(lit.edges, e)
 		}
-		if label := bindingLabel(hop.Binding); label != "" {
-			e.keys = append(e.keys, label)
-		}
+		e.routes = append(e.routes, &hop.Binding)
 	}
 	x.addDownstream(start, maxFan)
 	return x, lit

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"strconv"
@@ -13,7 +14,7 @@ import (
 // spell returns a name as it is or, if a reader could mistake it or a form
 // could not carry it, as a Go string literal. unspell reverses it.
 func spell(name string) string {
-	plain := utf8.ValidString(name) && name == strings.TrimSpace(name) && !strings.HasPrefix(name, `"`) &&
+	plain := utf8.ValidString(name) && name == strings.TrimSpace(name) && !strings.HasPrefix(name, `"`) && name != defaultExchange &&
 		!strings.Contains(name, "  ") && !strings.ContainsFunc(name, func(r rune) bool { return !strconv.IsPrint(r) })
 	if plain {
 		return name
@@ -32,6 +33,22 @@ func unspell(text string) string {
 // nameIn reads a name that link wrote, or that somebody typed.
 func nameIn(form url.Values, field string) string { return unspell(form.Get(field)) }
 
+// defaultExchange is how the exchange without a name is shown, and may be typed.
+const defaultExchange = "(default)"
+
+func exchangeIn(form url.Values) string {
+	if strings.TrimSpace(form.Get("exchange")) == defaultExchange {
+		return ""
+	}
+	return nameIn(form, "exchange")
+}
+
+// numberIn reads a count. Anything else is zero.
+func numberIn(form url.Values, field string) int {
+	n, _ := strconv.ParseInt(form.Get(field), 10, 32)
+	return max(0, int(n))
+}
+
 // link returns a reference to a page, given its fields' names and values in turn.
 func link(page string, fields ...string) string {
 	query := url.Values{}
@@ -40,7 +57,14 @@ func link(page string, fields ...string) string {
 			query.Set(fields[i], spell(fields[i+1]))
 		}
 	}
-	if page == "" {
+	query.Set("page", page)
+	return linkOf(query)
+}
+
+// linkOf has the page first, and takes it out of query.
+func linkOf(query url.Values) string {
+	page := query.Get("page")
+	if query.Del("page"); page == "" {
 		return "?" + query.Encode()
 	}
 	return strings.TrimSuffix("?page="+page+"&"+query.Encode(), "&")
@@ -144,18 +168,39 @@ func span(d time.Duration) string {
 	return fmt.Sprintf("%ds", d/time.Second)
 }
 
-// moment is a time as people think of it, and exactly.
-type moment struct{ Relative, Exact string }
+// exactSpan writes a setting, of which nothing may be rounded away.
+func exactSpan(d time.Duration) string {
+	var parts []string
+	for _, unit := range []struct {
+		length time.Duration
+		name   string
+	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}, {time.Second, "s"}, {time.Millisecond, "ms"}, {1, "ns"}} {
+		if n := d / unit.length; n > 0 {
+			parts, d = append(parts, fmt.Sprintf("%d%s", n, unit.name)), d%unit.length
+		}
+	}
+	return cmp.Or(strings.Join(parts, " "), "0s")
+}
+
+// moment is a time in the ways that a page writes it. The script keeps Relative
+// and Age up to date, and puts Exact in the reader's zone.
+type moment struct{ Stamp, Exact, Relative, Age string }
 
 func momentOf(t, now time.Time) moment {
-	m := moment{Relative: "now", Exact: t.UTC().Format("2006-01-02T15:04:05.000Z")}
+	m := moment{
+		Stamp: t.UTC().Format("2006-01-02T15:04:05.000Z"), Exact: t.UTC().Format(time.DateTime) + " UTC",
+		Relative: "now", Age: span(max(0, now.Sub(t))),
+	}
 	if ahead := t.Sub(now); ahead >= time.Second {
 		m.Relative = "in " + span(ahead)
-	} else if ago := now.Sub(t); ago >= time.Second {
-		m.Relative = span(ago) + " ago"
+	} else if now.Sub(t) >= time.Second {
+		m.Relative = m.Age + " ago"
 	}
 	return m
 }
 
-// fact is a line in a list of settings or properties.
-type fact struct{ Name, Value, Link string }
+// fact is a line in a list of settings or properties. A Time stands in place of the Value.
+type fact struct {
+	Name, Value, Link string
+	Time              *moment
+}

@@ -2,15 +2,17 @@ package dashboard
 
 import (
 	"cmp"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/warren/warren"
 )
 
 type topologyView struct {
 	*snapshot
-	Filter, Exchange         string
+	Filter                   string
+	Focused                  bool // on Exchange
+	Exchange                 string
 	Picture                  *picture
 	Drawn, Total             int
 	Ready, Delayed, InFlight int
@@ -19,27 +21,32 @@ type topologyView struct {
 	Plot                     plot
 	Leads                    []lead
 	MoreLeads                int
+	Schedules                schedulesView
+	Bindings                 bindingsView
+	Published                warren.ExchangeStats
 }
 
-func (h *handler) topologyPage(query url.Values) (page, error) {
-	name := nameIn(query, "exchange")
+func (h *handler) topologyPage(r request) (page, error) {
+	query, name := r.query, exchangeIn(r.query)
 	s, focus := h.watcher.snapshotWith(exchangeID(name))
 	if focus == nil {
-		return page{}, problemf(http.StatusNotFound, "There is no exchange %q.", name)
+		return page{}, notDeclared(exchangeID(name))
 	}
 	v := topologyView{snapshot: s, Filter: query.Get("filter"), Queues: len(s.queues), Plot: s.history.plot(allQueues)}
 	for _, q := range s.queues {
 		v.Ready, v.Delayed, v.InFlight = v.Ready+q.stats.Ready, v.Delayed+q.stats.Delayed, v.InFlight+q.stats.InFlight
 		v.Consumers += q.stats.Consumers
-		if q.keepsDeadLetters() {
-			v.DeadLetters += q.waiting()
+		if v.DeadLetters += q.parked; q.keepsDeadLetters() {
+			v.DeadLetters += q.waiting() - q.parked
 		}
 	}
 	v.Leads, v.MoreLeads = s.leads()
 
-	if name != "" {
-		v.Exchange, v.Picture = name, h.draw(around(focus), highlight{focus: focus})
+	if query.Get("exchange") != "" {
+		v.Focused, v.Exchange, v.Picture = true, name, h.draw(around(focus), highlight{focus: focus})
+		v.Bindings, v.Published = bindingsOf(focus, nil), focus.published
 	} else {
+		v.Schedules = h.schedules(nil)
 		nodes := matching(s.inUse(), v.Filter)
 		x := overview(nodes)
 		for _, n := range nodes {
@@ -57,7 +64,7 @@ func matching(nodes []*node, filter string) []*node {
 	if filter = strings.ToLower(unspell(filter)); filter == "" {
 		return nodes
 	}
-	return slices.DeleteFunc(nodes, func(n *node) bool { return !strings.Contains(strings.ToLower(n.name), filter) })
+	return slices.DeleteFunc(nodes, func(n *node) bool { return !strings.Contains(strings.ToLower(cmp.Or(n.name, defaultExchange)), filter) })
 }
 
 // lead is a place where messages stopped or were lost.
@@ -71,7 +78,8 @@ type lead struct {
 type leadKind int
 
 const (
-	deadLettersWait leadKind = iota
+	lettersAreParked leadKind = iota
+	deadLettersWait
 	routeIsBroken
 	wereDropped
 	wereUnroutable
@@ -80,7 +88,17 @@ const (
 
 // leads returns the most urgent few, and how many others there are.
 func (g *graph) leads() (first []lead, more int) {
-	var all []lead
+	const shown = 6
+	all := g.allLeads()
+	first = firstBy(all, shown, moreUrgent)
+	return first, len(all) - len(first)
+}
+
+func moreUrgent(a, b lead) int {
+	return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(b.Count, a.Count))
+}
+
+func (g *graph) allLeads() (all []lead) {
 	note := func(n *node, kind leadKind, count uint64) {
 		if count > 0 {
 			all = append(all, lead{n, kind, count})
@@ -91,25 +109,30 @@ func (g *graph) leads() (first []lead, more int) {
 	}
 	for _, q := range g.queues {
 		note(q, wereDropped, q.stats.Dropped)
+		note(q, lettersAreParked, uint64(q.parked))
 		switch {
 		case q.keepsDeadLetters():
-			note(q, deadLettersWait, uint64(q.waiting()))
-		case len(q.out) > 0 && q.out[0].to.isDeadEnd():
+			note(q, deadLettersWait, uint64(q.waiting()-q.parked))
+		case q.parked == 0 && len(q.out) > 0 && q.out[0].to.isDeadEnd():
 			note(q, routeIsBroken, 1)
 		case q.stats.Consumers == 0:
 			note(q, nobodyConsumes, uint64(q.stats.Ready))
 		}
 	}
-	const shown = 6
-	first = firstBy(all, shown, func(a, b lead) int { return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(b.Count, a.Count)) })
-	return first, len(all) - len(first)
+	return all
 }
 
 // Place is the name of the queue or exchange.
 func (l lead) Place() string { return l.label() }
 
+// Key tells l from the others when a page is updated.
+func (l lead) Key() string { return count(l.kind) + l.label() }
+
 // Link leads to where one would look next.
 func (l lead) Link() string {
+	if l.kind == lettersAreParked {
+		return link("queue", "queue", l.name, "state", "parked")
+	}
 	if l.isQueue {
 		return l.link()
 	}
@@ -122,10 +145,11 @@ func (l lead) Lost() bool { return l.kind != nobodyConsumes }
 // Text says what happened there.
 func (l lead) Text() string {
 	return map[leadKind]string{
-		deadLettersWait: plural(l.Count, "dead letter") + " waiting",
-		routeIsBroken:   "Its dead-letter route leads nowhere",
-		wereDropped:     count(l.Count) + " died with nowhere to go",
-		wereUnroutable:  count(l.Count) + " reached no queue",
-		nobodyConsumes:  count(l.Count) + " ready, and no consumer",
+		lettersAreParked: plural(l.Count, "dead letter") + " that no route has taken",
+		deadLettersWait:  plural(l.Count, "dead letter") + " waiting",
+		routeIsBroken:    "Its dead-letter route leads nowhere",
+		wereDropped:      count(l.Count) + " died with nowhere to go",
+		wereUnroutable:   count(l.Count) + " reached no queue",
+		nobodyConsumes:   count(l.Count) + " ready, and no consumer",
 	}[l.kind]
 }

@@ -73,7 +73,8 @@ func openShop(ctx context.Context, b *warren.Broker) (*shop, error) {
 	work("sms", 10*time.Millisecond, done)
 	work("reminders", 10*time.Millisecond, done)
 
-	err = cmp.Or(err, s.place(ctx, "teapot"))
+	_, failed := warren.Schedule(ctx, b, "stocktaking", warren.Every(5*time.Minute), warren.Route{Key: "audit"}, Order{Item: "stock"})
+	err = cmp.Or(err, failed, s.place(ctx, "teapot"))
 	for range 120 {
 		err = cmp.Or(err, s.serveCustomer(ctx))
 	}
