@@ -3,9 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
+	"html"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -33,6 +35,15 @@ func init() {
 			contenders: []contender{{name: "warren", run: func() []float64 { return drawPages(queues) }}},
 		})
 	}
+	metrics = nil
+	for _, p := range backlogPages {
+		metrics = append(metrics, p.name+", ms")
+	}
+	register(benchmark{
+		name: "dashboard/on-disk", about: "draw each page with 2M dead letters on disk, and search them all beside a consumer", maxRounds: 1,
+		metrics:    append(metrics, "whole search, s", "its slowest step, ms", "p99 of a delivery, µs", "the same during the search, µs"),
+		contenders: []contender{{name: "warren", run: drawBacklog}},
+	})
 	register(benchmark{
 		name: "dashboard/open-page", about: "flow/1-to-1 beside 1,000 queues and 1M messages, with three pages open", metrics: []string{"ns/message"},
 		contenders: []contender{
@@ -75,6 +86,69 @@ func drawPages(queues int) (millis []float64) {
 		millis = append(millis, nanosEach(1e6, func() { getPage(h, p.query) }))
 	}
 	return millis
+}
+
+var backlogPages = []struct{ name, query string }{
+	{"topology", ""},
+	{"the queue, counting by error", "page=queue&queue=dead"},
+	{"a page of it", "page=queue&queue=dead&state=ready"},
+	{"a filter", "page=queue&queue=dead&error=absent"},
+	{"a confirmation", "page=confirm&do=discard&queue=dead&reason=expired"},
+	{"find", "page=find&id=12345"},
+}
+
+var nextLink = regexp.MustCompile(`href="\?([^"]*)" rel="next"`)
+
+func drawBacklog() (results []float64) {
+	path, remove := scratchFile()
+	defer remove()
+	b := openDisk(path, warren.Queue{Name: "work", DeadLetter: warren.Route{Key: "dead"}}, warren.Queue{Name: "dead"})
+	defer b.Close()
+	n := scaled(2_000_000)
+	check(warren.Batch(ctx, b, func(batch warren.Bus) error {
+		for i := range n {
+			check(warren.Publish(ctx, batch, "", "work", numbered(i, 64), warren.ID(strconv.Itoa(i)), warren.TTL(0)))
+		}
+		return nil
+	}))
+	for b.Stats().Queues["dead"].Ready < n {
+		time.Sleep(10 * time.Millisecond)
+	}
+	h := dashboard.Handler(b, dashboard.Options{Bodies: true, Actions: true})
+	for _, p := range backlogPages {
+		liveBytes()
+		results = append(results, nanosEach(1e6, func() { getPage(h, p.query) }))
+	}
+
+	var slowest, seconds float64
+	alone := deliveryTime(b, func() { time.Sleep(time.Second) })
+	beside := deliveryTime(b, func() {
+		seconds = nanosEach(1e9, func() {
+			for next := []string{"", "page=queue&queue=dead&error=absent"}; next != nil; {
+				slowest = max(slowest, nanosEach(1e6, func() { next = nextLink.FindStringSubmatch(getPage(h, html.UnescapeString(next[1]))) }))
+			}
+		})
+	})
+	return append(results, seconds, slowest, alone, beside)
+}
+
+// deliveryTime takes a message from the long queue each millisecond while work runs,
+// and returns the 99th percentile in microseconds.
+func deliveryTime(b *warren.Broker, work func()) float64 {
+	var times []float64
+	var consumer sync.WaitGroup
+	working, done := context.WithCancel(ctx)
+	consumer.Go(func() {
+		for len(times) == 0 || working.Err() == nil {
+			times = append(times, nanosEach(1e3, func() { check(must(warren.Get[[]byte](ctx, b, "dead")).Ack()) }))
+			time.Sleep(time.Millisecond)
+		}
+	})
+	work()
+	done()
+	consumer.Wait()
+	slices.Sort(times)
+	return times[len(times)*99/100]
 }
 
 var refreshMillis = regexp.MustCompile(`data-refresh="(\d+)"`)

@@ -31,7 +31,7 @@ func TestALongSearchGoesOnWhereItStopped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, everything, shop...)
 		for i := range 110_000 {
-			if i%50_000 == 7 {
+			if i%52_000 == 7 {
 				s.publish("shop", "rare", 1, warren.ID("needle"))
 			}
 			s.publish("shop", "common", 1)

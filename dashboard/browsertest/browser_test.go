@@ -1,76 +1,59 @@
 package browsertest
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"slices"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/chromedp/cdproto/log"
-	"github.com/chromedp/cdproto/runtime"
-	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
 const patience = time.Minute
 
+// driver is what the tests need of any browser.
+type driver interface {
+	navigate(url string) error
+	evaluate(expression string, result any) error
+	click(at point) error
+	press(keys string) error
+}
+
+type point struct{ X, Y float64 }
+
 // browser is a tab that fails its test on any error in the console, which is
-// also where breaches of the content security policy are reported.
+// also where Chromium reports breaches of the content security policy.
 type browser struct {
-	t    *testing.T
-	tab  context.Context
-	home string
+	t      *testing.T
+	driver driver
+	home   string
 
 	mu         sync.Mutex
 	complaints []string
 }
 
-// newBrowser serves the dashboard under a prefix and opens it.
-func newBrowser(t *testing.T, dashboard http.Handler) *browser {
+func newTab(t *testing.T, home string) *browser {
+	b := &browser{t: t, home: home}
+	t.Cleanup(func() { assert.Empty(t, b.takeComplaints()) })
+	return b
+}
+
+// serve mounts the dashboard under a prefix, and returns its address.
+func serve(t *testing.T, dashboard http.Handler) string {
 	mux := http.NewServeMux()
 	mux.Handle("/admin/warren/", http.StripPrefix("/admin/warren", dashboard))
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
-
-	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]),
-		chromedp.WindowSize(1280, 900), chromedp.WSURLReadTimeout(patience), chromedp.DisableGPU,
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0)) // as root, it does not start otherwise
-	if path := os.Getenv("CHROMIUM"); path != "" {
-		options = append(options, chromedp.ExecPath(path))
-	}
-	process, quit := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
-	t.Cleanup(quit)
-	tab, closeTab := chromedp.NewContext(process, chromedp.WithErrorf(t.Logf)) // of events that are newer than the driver
-	t.Cleanup(closeTab)
-
-	b := &browser{t: t, tab: tab, home: server.URL + "/admin/warren"}
-	chromedp.ListenTarget(tab, b.listen)
-	require.NoError(t, chromedp.Run(tab), "install Chromium, or name it in $CHROMIUM")
-	t.Cleanup(func() { assert.Empty(t, b.takeComplaints()) })
-	b.open("")
-	return b
+	return server.URL + "/admin/warren"
 }
 
-func (b *browser) listen(event any) {
+func (b *browser) complain(text string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch e := event.(type) {
-	case *runtime.EventExceptionThrown:
-		b.complaints = append(b.complaints, e.ExceptionDetails.Error())
-	case *runtime.EventConsoleAPICalled:
-		b.complaints = append(b.complaints, "console."+e.Type.String())
-	case *log.EventEntryAdded:
-		if e.Entry.Level == log.LevelError || e.Entry.Level == log.LevelWarning {
-			b.complaints = append(b.complaints, e.Entry.Text+" "+e.Entry.URL)
-		}
-	}
+	b.complaints = append(b.complaints, text)
 }
 
 func (b *browser) takeComplaints() (complaints []string) {
@@ -80,34 +63,31 @@ func (b *browser) takeComplaints() (complaints []string) {
 	return complaints
 }
 
-func (b *browser) try(actions ...chromedp.Action) error {
-	ctx, cancel := context.WithTimeout(b.tab, patience)
-	defer cancel()
-	return chromedp.Run(ctx, actions...)
-}
-
-func (b *browser) run(actions ...chromedp.Action) {
-	b.t.Helper()
-	require.NoError(b.t, b.try(actions...))
-}
-
 func (b *browser) open(query string) {
 	b.t.Helper()
-	b.run(chromedp.Navigate(b.home + query))
+	require.NoError(b.t, b.driver.navigate(b.home+query))
+}
+
+func value[T any](b *browser, expression string) (result T) {
+	b.t.Helper()
+	require.NoError(b.t, b.driver.evaluate(expression, &result))
+	return result
 }
 
 // until waits for a JavaScript expression to be true, through any navigation.
 func (b *browser) until(format string, args ...any) {
 	b.t.Helper()
 	expression := fmt.Sprintf(format, args...)
-	require.Eventually(b.t, func() (is bool) {
-		return b.try(chromedp.Evaluate(`document.readyState === "complete" && !!(`+expression+`)`, &is)) == nil && is
-	}, patience, 50*time.Millisecond, expression)
+	if !assert.Eventually(b.t, func() (is bool) {
+		return b.driver.evaluate(`document.readyState === "complete" && !!(`+expression+`)`, &is) == nil && is
+	}, patience, 50*time.Millisecond, expression) {
+		b.t.Fatalf("the page says: %.3000s", b.text())
+	}
 }
 
 // element is JavaScript for the first visible match of selector that holds text.
 func element(selector, text string) string {
-	return fmt.Sprintf(`[...document.querySelectorAll(%q)].find(e => e.checkVisibility() && e.textContent.includes(%q))`, selector, text)
+	return fmt.Sprintf(`[...document.querySelectorAll(%q)].find(e => e.checkVisibility() && e.textContent.replace(/\s+/g, " ").includes(%q))`, selector, text)
 }
 
 func (b *browser) see(selector, text string) {
@@ -115,21 +95,45 @@ func (b *browser) see(selector, text string) {
 	b.until("%s", element(selector, text))
 }
 
+func (b *browser) text() string { return value[string](b, `document.body.innerText`) }
+
+// texts has that of each match of selector.
+func (b *browser) texts(selector string) []string {
+	return value[[]string](b, fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.textContent.trim())`, selector))
+}
+
+// locate scrolls to an element, and returns its middle.
+func (b *browser) locate(selector, text string) point {
+	b.t.Helper()
+	b.see(selector, text)
+	return value[point](b, `(target => {
+		target.scrollIntoView({block: "center", inline: "center"});
+		const r = target.getClientRects()[0];
+		return {X: r.x + r.width / 2, Y: r.y + r.height / 2};
+	})(`+element(selector, text)+`)`)
+}
+
 // click uses the mouse, so it misses what is covered.
 func (b *browser) click(selector, text string) {
 	b.t.Helper()
-	b.see(selector, text)
-	var at struct{ X, Y float64 }
-	b.run(chromedp.Evaluate(`{
-		const target = `+element(selector, text)+`;
-		target.scrollIntoView({block: "center", inline: "center"});
-		const r = target.getBoundingClientRect();
-		({X: r.x + r.width / 2, Y: r.y + r.height / 2})
-	}`, &at))
-	b.run(chromedp.MouseClickXY(at.X, at.Y))
+	require.NoError(b.t, b.driver.click(b.locate(selector, text)))
 }
 
 func (b *browser) press(keys string) {
 	b.t.Helper()
-	b.run(chromedp.KeyEvent(keys))
+	require.NoError(b.t, b.driver.press(keys))
+}
+
+// fill types into the field with that name.
+func (b *browser) fill(name, text string) {
+	b.t.Helper()
+	b.click("[name="+name+"]:not([type=hidden])", "")
+	b.press(text)
+}
+
+// confirm presses a button that asks first, and then the one that answers.
+func (b *browser) confirm(selector, text string) {
+	b.t.Helper()
+	b.click(selector, text)
+	b.click("dialog button", "")
 }

@@ -1,9 +1,6 @@
 package browsertest
 
 import (
-	"context"
-	"errors"
-	"log/slog"
 	"net/url"
 	"strings"
 	"testing"
@@ -15,41 +12,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/dashboard"
 )
 
-const markup = `<img src=x onerror="console.log(1)">`
-
-// openShop has two dead letters. paid gets the items that are charged on a second try.
-func openShop(t *testing.T) (_ *browser, _ *warren.Broker, paid chan string) {
-	ctx, paid := t.Context(), make(chan string, 2)
-	broker := warren.New(warren.WithLogger(slog.New(slog.DiscardHandler)))
-	t.Cleanup(func() { assert.NoError(t, broker.Close()) })
-	require.NoError(t, broker.Declare(ctx,
-		warren.Exchange{Name: "shop", Kind: warren.Topic, Alternate: "unmatched"},
-		warren.Exchange{Name: "unmatched", Kind: warren.Fanout},
-		warren.Queue{Name: "payments", DeadLetter: warren.Route{Key: "dead/letters"}},
-		warren.Queue{Name: "dead/letters"},
-		warren.Queue{Name: "strays"},
-		warren.Binding{Exchange: "shop", Key: "order.*", Queue: "payments"},
-		warren.Binding{Exchange: "unmatched", Queue: "strays"},
-	))
-	_, err := warren.Consume(ctx, broker, "payments", func(_ context.Context, m warren.Message[string]) error {
-		if len(m.Deaths()) == 0 {
-			return warren.Reject(errors.New("card declined " + markup))
-		}
-		paid <- m.Body
-		return nil
-	})
-	require.NoError(t, err)
-	require.NoError(t, warren.Publish(ctx, broker, "shop", "order.placed", "mug", warren.ID("order-1")))
-	require.NoError(t, warren.Publish(ctx, broker, "shop", "order.placed", "teapot", warren.ID("order-2")))
-	require.NoError(t, broker.Idle(ctx))
-	return newBrowser(t, dashboard.Handler(broker, dashboard.Options{Bodies: true, Actions: true})), broker, paid
-}
-
 func TestFindADeadLetterAndRedriveIt(t *testing.T) {
-	b, broker, paid := openShop(t)
+	b, broker := openShop(t)
 	b.see(".leads a", "2 dead letters waiting")
 	b.click(".box.graveyard", "dead/letters")
 	b.click("summary", "order-2")
@@ -68,13 +34,13 @@ func TestFindADeadLetterAndRedriveIt(t *testing.T) {
 	b.see(".notice", "Sent back 1 message.")
 	b.see("summary", "order-1")
 	require.NoError(t, broker.Idle(t.Context()))
-	require.Len(t, paid, 1)
-	assert.Equal(t, "teapot", <-paid)
+	require.Len(t, broker.paid, 1)
+	assert.Equal(t, "teapot", <-broker.paid)
 	assert.Equal(t, 1, broker.Stats().Queues["dead/letters"].Ready)
 }
 
 func TestTraceAndPublish(t *testing.T) {
-	b, broker, _ := openShop(t)
+	b, broker := openShop(t)
 	b.click("nav a", "Trace")
 	b.click("[name=exchange]", "")
 	b.press("shop")
@@ -90,20 +56,21 @@ func TestTraceAndPublish(t *testing.T) {
 	b.click("textarea", "")
 	b.press(`"hello"`)
 	b.click("button", "Publish")
-	b.see(".notice", "Published.")
-	m, err := warren.Get[string](t.Context(), broker, "strays")
+	b.see(".notice", "Published to 1 queue: strays")
+	m, err := warren.Get[string](t.Context(), broker.Broker, "strays")
 	require.NoError(t, err)
 	assert.Equal(t, "hello", m.Body)
 }
 
 func TestUpdatesLeaveTheReaderAlone(t *testing.T) {
-	b, broker, _ := openShop(t)
+	b, broker := openShop(t)
 	b.open("?page=queue&queue=dead/letters")
 	b.click("summary", "order-1")
 	_, err := broker.Cancel(t.Context(), "dead/letters", "order-1")
 	require.NoError(t, err)
 	b.until(`document.querySelector(".tiles dd").textContent === "1"`)
-	b.see("details[open]", "order-1")
+	b.see("details[open].gone", "order-1")
+	b.see("#live", "Rows held")
 
 	b.click("summary", "order-1")
 	b.click("h1", "")
@@ -113,7 +80,7 @@ func TestUpdatesLeaveTheReaderAlone(t *testing.T) {
 }
 
 func TestPurgeByKeyboard(t *testing.T) {
-	b, broker, _ := openShop(t)
+	b, broker := openShop(t)
 	b.open("?page=queue&queue=dead/letters")
 	b.run(chromedp.Evaluate(element(".button", "Purge")+".focus()", nil))
 	b.press(kb.Enter)
@@ -127,23 +94,37 @@ func TestPurgeByKeyboard(t *testing.T) {
 	assert.Zero(t, broker.Stats().Queues["dead/letters"].Ready)
 }
 
-func TestEveryPageFitsAPhone(t *testing.T) {
-	b, broker, _ := openShop(t)
+// checkNarrowPages looks for anything that sticks out of the screen or of its card.
+func checkNarrowPages(b *browser, s *shop) {
 	name := markup + strings.Repeat("x", 200)
-	require.NoError(t, broker.Declare(t.Context(), warren.Queue{Name: name}))
-	require.NoError(t, warren.Publish(t.Context(), broker, "", name, name, warren.ID(name)))
-	b.run(chromedp.EmulateViewport(360, 740))
-	for _, page := range []string{"&filter=", "queues&filter=", "queue&queue=", "route&key=", "find&id=", "publish&key=", "confirm&do=purge&queue="} {
-		b.open("?page=" + page + url.QueryEscape(name))
-		var overflow int
-		b.run(chromedp.Evaluate(`document.documentElement.scrollWidth - innerWidth`, &overflow))
-		assert.LessOrEqual(t, overflow, 0, page)
+	s.declare(warren.Queue{Name: name}, warren.Binding{Exchange: "shop", Key: name, Queue: name})
+	s.publish(name, name, warren.ID(name))
+	_, err := warren.Schedule(b.t.Context(), s.Broker, name, warren.Every(time.Hour), warren.Route{Key: name}, "m")
+	require.NoError(b.t, err)
+	pages := []string{"", "queues", "queue&queue=dead/letters", "queue&queue=dead/letters&reason=rejected", "&exchange=shop", "stops"}
+	for _, page := range []string{"&filter=", "queue&queue=", "bindings&queue=", "route&key=", "find&id=", "publish&key=", "confirm&do=purge&queue="} {
+		pages = append(pages, page+url.QueryEscape(name))
+	}
+	for _, page := range pages {
+		b.open("?page=" + page)
+		assert.LessOrEqual(b.t, value[int](b, `document.documentElement.scrollWidth - innerWidth`), 0, page)
+		assert.Empty(b.t, value[[]string](b, `[...document.querySelectorAll("main :is(.card, .tiles, td, th), .top nav")]
+			.filter(e => e.checkVisibility() && e.scrollWidth > e.clientWidth + 1).map(e => e.textContent.slice(0, 60))`), page)
 		b.until(`!document.querySelector("main img")`)
 	}
+	b.open("?page=queues")
+	assert.GreaterOrEqual(b.t, value[float64](b, `Math.min(...[...document.querySelectorAll("thead a")].map(a => a.getBoundingClientRect())
+		.map((r, i, all) => all[i + 1]?.top < r.bottom - 4 ? all[i + 1].left - r.right : 99))`), 10.0, "between the sort links")
+}
+
+func TestEveryPageFitsAPhone(t *testing.T) {
+	b, s := openShop(t)
+	b.run(chromedp.EmulateViewport(320, 640))
+	checkNarrowPages(b, s)
 }
 
 func TestABreachOfThePolicyIsBlockedAndNoticed(t *testing.T) {
-	b, _, _ := openShop(t)
+	b, _ := openShop(t)
 	b.run(chromedp.Evaluate(`document.body.setAttribute("style", "display: none")`, nil))
 	require.Eventually(t, func() bool {
 		return strings.Contains(strings.Join(b.takeComplaints(), " "), "Content Security Policy")
