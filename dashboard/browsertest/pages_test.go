@@ -291,7 +291,7 @@ func TestAServersVirtualHostsAndConnections(t *testing.T) {
 	require.NoError(t, err)
 	go server.Serve(listener) //nolint:errcheck // it ends with Close
 	t.Cleanup(func() { assert.NoError(t, server.Close()) })
-	api := management.Handler(server, dashboard.Options{})
+	api := management.Handler(server, dashboard.Options{Actions: true})
 	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.SetBasicAuth("guest", "guest")
 		api.ServeHTTP(w, r)
@@ -316,6 +316,8 @@ func TestAServersVirtualHostsAndConnections(t *testing.T) {
 	b.see("tbody tr", "billing")
 	b.see("[data-title=Consumes]", "dead/letters")
 	b.see("[data-title=Unacked]", "2")
+	b.run(chromedp.EmulateViewport(320, 640))
+	assert.LessOrEqual(t, value[int](b, `document.documentElement.scrollWidth - innerWidth`), 0)
 	b.click(".chip", "staging")
 	b.see(".tag.host", "staging")
 	b.click("nav a", "Server")
