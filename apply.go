@@ -13,7 +13,7 @@ import (
 // Apply makes the broker match defs, all or nothing, and loses no message: call it
 // at each start, and a release can change its topology. It declares what is missing
 // and changes what differs, priorities and alternates too. Of the bindings that lead
-// to a listed queue, it removes those that are not listed.
+// to a listed queue or exchange, it removes those that are not listed.
 //
 // It deletes no queue or exchange. leftover has the durable ones that defs leaves
 // out, and their bindings, for you to log or to [Broker.Delete].
@@ -54,8 +54,9 @@ func (p *plan) lists(b spec.Binding) bool { return p.bindings[listedBinding{b.Ex
 
 // drops reports whether a binding that is there has to go.
 func (p *plan) drops(b spec.Binding) bool {
-	_, listed := p.queues[b.Queue]
-	return listed && !p.lists(b)
+	_, toQueue := p.queues[b.Queue]
+	_, toExchange := p.exchanges[b.ToExchange]
+	return (toQueue || toExchange) && !p.lists(b)
 }
 
 func (p *plan) Exchange(name string) (spec.Exchange, bool) {
@@ -106,34 +107,47 @@ func newPlan(c *change, t spec.Topology) (*plan, error) {
 	return p, t.Check(p)
 }
 
-// carryOut binds before it unbinds, so that a message which both topologies route is never dropped.
+// carryOut adds, then changes, and removes last, so that a message which both
+// topologies route has a way at each step.
 func (p *plan) carryOut() {
 	b := p.broker
 	var changed []*exchange
+	var reconfigured []*queue
 	for name, def := range p.exchanges {
 		if x := b.exchanges.Get(name); x != nil && x.def.Load().Conflict(def) != nil {
 			x.rematching, changed = def.Kind != x.def.Load().Kind, append(changed, x)
-			p.redefine(x, def)
 		}
 	}
 	for name, def := range p.queues {
 		if q := b.queues.Get(name); q != nil && (def.Rules != q.def.Rules || def.View() != q.def.View()) {
-			q.durable = !def.View().Transient
-			p.reconfigure(q, def)
+			reconfigured = append(reconfigured, q)
 		}
 	}
 	p.add(p.want)
+	for _, q := range reconfigured {
+		def := p.queues[q.name]
+		q.durable = !def.View().Transient
+		p.reconfigure(q, def)
+	}
 	p.keepUnbound = true
-	for name := range p.queues {
-		for _, bound := range slices.Clone(b.queues.Get(name).incoming.Members()) {
-			if p.drops(bound.Binding) {
-				p.unbind(bound)
-			}
+	for _, x := range changed {
+		if p.redefine(x, p.exchanges[x.name]); x.rematching {
+			p.unbindDropped(slices.DeleteFunc(x.bindings(), func(b *binding) bool { return b.from != x }))
+			x.rematch()
 		}
 	}
-	for _, x := range changed {
-		if x.rematching {
-			x.rematch()
+	for name := range p.queues {
+		p.unbindDropped(b.queues.Get(name).incoming.Members())
+	}
+	for name := range p.exchanges {
+		p.unbindDropped(b.exchanges.Get(name).incoming.Members())
+	}
+}
+
+func (p *plan) unbindDropped(bindings []*binding) {
+	for _, bound := range slices.Clone(bindings) {
+		if p.drops(bound.Binding) {
+			p.unbind(bound)
 		}
 	}
 }
