@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/warren/warren/internal/bridge"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/message"
 )
 
@@ -39,6 +40,7 @@ func (g *gatherer) leaseFor(e *entry) (l *lease) {
 func (g *gatherer) Gather(number int, to []message.Lease, most int) ([]message.Lease, error) {
 	first, err := g.Next(number)
 	if first == nil {
+		g.passTurn()
 		return to, err
 	}
 	q, w, l := g.queue, &g.workers[number], first.(*lease)
@@ -59,6 +61,33 @@ func (g *gatherer) Gather(number int, to []message.Lease, most int) ([]message.L
 	q.unlock(nil)
 	q.store.markDelivered(unmarked...)
 	return to, nil
+}
+
+// passTurn is for a worker that leaves with no message. Under a Rate it may have been
+// the only one that waited for the next.
+func (g *gatherer) passTurn() {
+	if g.rate == nil {
+		return
+	}
+	g.queue.lock()
+	defer g.queue.unlock(nil)
+	if !g.rate.resting {
+		g.wakeStandby()
+	}
+}
+
+// Starting implements [bridge.Pacing]. The batch may have been filling for long.
+func (g *gatherer) Starting(leases []message.Lease) {
+	if g.groupInterval == 0 {
+		return
+	}
+	q := g.queue
+	q.lock()
+	defer q.unlock(nil)
+	now := q.clock.Now()
+	for _, l := range leases {
+		q.rates.restGroup(l.(*lease).env.Group, clock.Later(now, g.groupInterval))
+	}
 }
 
 func (g *gatherer) Nudge() {

@@ -91,11 +91,8 @@ func (r *rates) remove(p *workerPool) {
 // started follows the loan of e to a worker of a pool that has either kind of rate.
 func (r *rates) started(p *workerPool, e *entry) {
 	now := r.q.clock.Now()
-	if group := e.env.Group; p.groupInterval > 0 && group != "" {
-		until := clock.Later(now, p.groupInterval)
-		r.groups.Put(group, groupRest{until: until})
-		r.lastTimer++
-		r.ends.Add(wheel.Timer[string]{ID: r.lastTimer, Due: until, Value: group})
+	if p.groupInterval > 0 {
+		r.restGroup(e.env.Group, clock.Later(now, p.groupInterval))
 	}
 	if p.rate == nil {
 		return
@@ -107,6 +104,15 @@ func (r *rates) started(p *workerPool, e *entry) {
 	p.rate.resting = true
 	r.resting++
 	p.rate.timer.Set(p.rate.Next())
+}
+
+// restGroup is for the group, if any, of a message in flight.
+func (r *rates) restGroup(group string, until int64) {
+	if group != "" {
+		r.groups.Put(group, groupRest{until: until})
+		r.lastTimer++
+		r.ends.Add(wheel.Timer[string]{ID: r.lastTimer, Due: until, Value: group})
+	}
 }
 
 func (r *rates) endRest(p *workerPool) {

@@ -108,3 +108,32 @@ func TestBadRateIsInvalid(t *testing.T) {
 		}
 	})
 }
+
+func TestRatedBatchThatRunsLeavesTheOtherWorkersFree(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.consumeBatch("q", 10, 5*time.Second, func(context.Context, string) error {
+			time.Sleep(time.Hour)
+			return nil
+		}, warren.Rate(10, time.Second), warren.Concurrency(2))
+		r.sendLetters("q", "abcd")
+		r.pass(time.Minute)
+		r.sendLetters("q", "ef")
+		r.pass(time.Minute)
+		r.saw("abcd@5s", "ef@1m5s")
+	})
+}
+
+func TestRatePerGroupCountsFromTheCallOfABatch(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.consumeBatch("q", 2, time.Minute, nil, warren.RatePerGroup(1, time.Minute))
+		r.send("q", "a", warren.Group("g"))
+		r.send("q", "b", warren.Group("g"))
+		r.pass(time.Minute)
+		r.send("q", "x")
+		r.send("q", "y")
+		r.pass(time.Hour)
+		r.saw("a@1m0s", "xy@1m0s", "b@3m0s")
+	})
+}

@@ -18,6 +18,12 @@ type Lapsing interface {
 	Lapsed() bool
 }
 
+// Pacing is a Gatherer that times its groups.
+type Pacing interface {
+	// Starting comes just before a handler gets leases.
+	Starting(leases []message.Lease)
+}
+
 // Gatherer is a Consumer whose workers call Gather in place of Next. Any of them
 // may settle a lease.
 type Gatherer interface {

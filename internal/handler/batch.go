@@ -134,6 +134,9 @@ func (r *batchRunner) run() {
 			r.release(part)
 			continue
 		}
+		if pacing, ok := r.gathering.feed.(bridge.Pacing); ok {
+			pacing.Starting(part)
+		}
 		r.running = part
 		r.held.Store(int64(len(part)))
 		r.settle(r.call())
