@@ -101,3 +101,13 @@ func TestRetryAfterIsAFailureWithItsOwnWait(t *testing.T) {
 		assert.ErrorIs(r, results[0], errBoom)
 	})
 }
+
+func TestBackoffOfOneAttemptKeepsToItsOwnWait(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.consume("q", failingOnce("m"), warren.Backoff(1, time.Second, time.Minute))
+		r.send("q", "m")
+		r.pass(time.Second)
+		assert.Len(r, r.seen(), 2)
+	})
+}

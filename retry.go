@@ -130,10 +130,13 @@ func says[E error](err error) bool {
 // retryWaits are the waits between a message's attempts, numbered from 1.
 type retryWaits struct {
 	count int
-	nth   func(n int) time.Duration
+	nth   func(n int) time.Duration // nil if not even the first is known
 }
 
 func fixedWaits(waits ...time.Duration) retryWaits {
+	if len(waits) == 0 {
+		return retryWaits{}
+	}
 	return retryWaits{len(waits), func(n int) time.Duration { return waits[n-1] }}
 }
 
@@ -141,10 +144,10 @@ var defaultWaits = fixedWaits(time.Second, 10*time.Second, 5*time.Minute)
 
 // after returns the wait that follows a failed attempt, and whether that was the last.
 func (w retryWaits) after(attempt int) (wait time.Duration, exhausted bool) {
-	if w.count == 0 {
+	if w.nth == nil {
 		return defaultWaits.nth(defaultWaits.count), true
 	}
-	return w.nth(min(attempt, w.count)), attempt > w.count
+	return w.nth(max(min(attempt, w.count), 1)), attempt > w.count
 }
 
 // outcome decides what becomes of a message whose handler returned err.
