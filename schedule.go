@@ -28,7 +28,7 @@ import (
 //
 // On disk, the latest time is stored under name in the same commit as its message,
 // so a program that calls Schedule at each start repeats none. Times that were missed
-// become one message, due at the latest of them. A publish that no queue takes is
+// become one message, due at the latest of them. A publish that all queues refuse is
 // logged and tried again. With [ID] and [KeepFirst], a time is skipped while the
 // previous message waits or is being handled.
 //
@@ -249,7 +249,8 @@ func (s *schedule) logError(text string, attributes ...any) {
 	s.broker.bus.log.Repeated(context.Background(), slog.LevelError, text, logs.Source{Schedule: s.name}, attributes...)
 }
 
-// publish reports whether due is done with, as it is once any queue has its message.
+// publish reports whether due is done with, as it is once any queue has its message,
+// if only as a dead letter.
 func (s *schedule) publish(due int64) (done bool, err error) {
 	out := scheduledSend{s, message.Run{Schedule: s.name, Key: s.mark.key, Due: due}}
 	env := s.env.Fork()
@@ -263,13 +264,14 @@ func (s *schedule) publish(due int64) (done bool, err error) {
 	if onlyDuplicates(err) {
 		err = nil
 	}
+	done = out.run.Taken || err == nil || errors.As(err, new(deadLettered))
 	s.sending.Lock()
 	defer s.sending.Unlock()
-	if err == nil && s.ctx.Err() == nil && s.mark.last < due { // it was skipped, or had no route
+	if done && s.ctx.Err() == nil && s.mark.last < due { // it was skipped, had no route, or died
 		s.mark.last = due
 		s.store()
 	}
-	return out.run.Taken || err == nil, err
+	return done, err
 }
 
 // onlyDuplicates reports whether each queue that err names refused by KeepFirst.

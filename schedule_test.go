@@ -13,6 +13,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/spec"
 )
 
 // A bubble's clock starts at midnight, UTC.
@@ -364,5 +365,33 @@ func TestScheduleNamesABadArgument(t *testing.T) {
 		r.fails(try("job", hourly, warren.Route{Key: "missing"}, ""), warren.ErrNotFound, "missing")
 		r.fails(try("job", hourly, warren.Route{Exchange: "missing"}, ""), warren.ErrNotFound, "missing")
 		r.ok(try("job", hourly, toQ, ""))
+	})
+}
+
+// fullQueueThatDeadLettersRefusals declares "q" with reject-publish-dlx, and "dlq".
+func (r *rig) fullQueueThatDeadLettersRefusals() {
+	r.Helper()
+	r.declare(warren.Queue{Name: "dlq"})
+	r.ensureQueue(spec.Queue{Name: "q", LikeRabbitMQ: true, Rules: spec.Rules{
+		MaxLength: spec.Some[int64](1), Overflow: spec.RefuseAndDeadLetter, DeadLetterExchange: spec.Some(""), DeadLetterKey: spec.Some("dlq"),
+	}})
+	r.send("q", "first")
+}
+
+func TestScheduledMessageThatDiesOfARefusalIsNotSentAgain(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.fullQueueThatDeadLettersRefusals()
+		schedule := func() {
+			r.ok(errOf(warren.Schedule(r.ctx, r.Broker, "hourly", warren.Every(time.Hour), warren.Route{Key: "q"}, "run")))
+		}
+		schedule()
+		r.pass(90 * time.Minute)
+		assert.Equal(r, 1, r.logged("scheduled message"))
+		if r.stored() {
+			r.restart(0)
+			schedule()
+		}
+		r.pass(time.Minute)
+		r.holds("dlq", "run")
 	})
 }
