@@ -82,3 +82,17 @@ func TestDedupeForLeavesNothingInTheStore(t *testing.T) {
 		assert.Zero(t, s.counts()[0])
 	})
 }
+
+func TestDedupeForRefusesADelayedRepeatWhileTheFirstIsHandled(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q", DedupeFor: time.Hour})
+		r.consume("q", taking(time.Minute))
+		opts := []warren.PublishOption{warren.ID("a"), warren.KeepFirst(), warren.At(time.Now().Add(time.Second))}
+		r.send("q", "a", opts...)
+		for range 3 { // it waits, is being handled, and is done
+			r.fails(r.try("q", "a", opts...), warren.ErrDuplicate)
+			r.pass(40 * time.Second)
+		}
+		r.saw("a@1s")
+	})
+}

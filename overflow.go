@@ -149,7 +149,7 @@ func (l *limits) admit(a arrival) error {
 	if a.replace || a.keepFirst {
 		q.ids.build(q)
 	}
-	if a.keepFirst && (q.ids.holds(a.env.ID, !a.scheduled) || q.dedupe.holds(a.env.ID)) {
+	if a.keepFirst && (q.ids.holds(a.env.ID, !a.scheduled || q.rules.DedupeFor.Set) || q.dedupe.holds(a.env.ID)) {
 		return errs.Queue(q.name, fmt.Errorf("%w %q", ErrDuplicate, a.env.ID))
 	}
 	if a.replace {
