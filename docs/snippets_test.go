@@ -104,7 +104,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 
 func TestReliabilityNamesRealTests(t *testing.T) {
 	var sources strings.Builder
-	for _, name := range slices.Concat(glob(t, "*_test.go"), glob(t, "*/*_test.go")) {
+	for _, name := range slices.Concat(glob(t, "*_test.go"), glob(t, "*/*_test.go"), glob(t, "outbox/dbtest/*_test.go")) {
 		data, err := os.ReadFile(filepath.Join(root(t), name))
 		require.NoError(t, err)
 		sources.Write(data)
