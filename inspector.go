@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"runtime"
 	"slices"
 	"time"
 
@@ -45,7 +46,9 @@ func (a adapter) List(queue string, after bridge.Position, n int, visit func(*br
 	}
 	const mostBytes = 1 << 20 // to read from disk
 	v, bytes := viewer{q: q, visit: func(s *sighting) { visit(&s.Waiting) }}, 0
-	last, n = after, min(n, scanLength)
+	if last, n = after, min(n, scanLength); q.store.isOn() {
+		v.later = make([]sighting, 0, n) // so that it does not grow under the lock
+	}
 	q.lock()
 	q.following(from, n+1, func(e *entry) bool {
 		if more = v.count == n || bytes >= mostBytes; more {
@@ -58,6 +61,7 @@ func (a adapter) List(queue string, after bridge.Position, n int, visit func(*br
 		return true
 	})
 	q.unlock(nil)
+	runtime.Gosched() // whoever waited for the lock is next on this processor, and a search would keep that for long
 	return last, more, v.finish()
 }
 

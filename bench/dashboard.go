@@ -41,7 +41,7 @@ func init() {
 	}
 	register(benchmark{
 		name: "dashboard/on-disk", about: "draw each page with 2M dead letters on disk, and search them all beside a consumer", maxRounds: 1,
-		metrics:    append(metrics, "whole search, s", "its slowest step, ms", "p99 of a delivery, µs", "the same during the search, µs"),
+		metrics:    append(metrics, "whole search, s", "its slowest step, ms", "p99 of a delivery from it, µs", "from another queue, µs"),
 		contenders: []contender{{name: "warren", run: drawBacklog}},
 	})
 	register(benchmark{
@@ -102,12 +102,15 @@ var nextLink = regexp.MustCompile(`href="\?([^"]*)" rel="next"`)
 func drawBacklog() (results []float64) {
 	path, remove := scratchFile()
 	defer remove()
-	b := openDisk(path, warren.Queue{Name: "work", DeadLetter: warren.Route{Key: "dead"}}, warren.Queue{Name: "dead"})
+	b := openDisk(path, warren.Queue{Name: "work", DeadLetter: warren.Route{Key: "dead"}}, warren.Queue{Name: "dead"}, warren.Queue{Name: "other"})
 	defer b.Close()
 	n := scaled(2_000_000)
 	check(warren.Batch(ctx, b, func(batch warren.Bus) error {
 		for i := range n {
 			check(warren.Publish(ctx, batch, "", "work", numbered(i, 64), warren.ID(strconv.Itoa(i)), warren.TTL(0)))
+			if i%10 == 0 {
+				check(warren.Publish(ctx, batch, "", "other", numbered(i, 64)))
+			}
 		}
 		return nil
 	}))
@@ -120,35 +123,35 @@ func drawBacklog() (results []float64) {
 		results = append(results, nanosEach(1e6, func() { getPage(h, p.query) }))
 	}
 
-	var slowest, seconds float64
-	alone := deliveryTime(b, func() { time.Sleep(time.Second) })
-	beside := deliveryTime(b, func() {
-		seconds = nanosEach(1e9, func() {
-			for next := []string{"", "page=queue&queue=dead&error=absent"}; next != nil; {
-				slowest = max(slowest, nanosEach(1e6, func() { next = nextLink.FindStringSubmatch(getPage(h, html.UnescapeString(next[1]))) }))
-			}
-		})
+	// The other queue shares only the cores and the store, so the difference is the lock's.
+	searched, other := timeDeliveries(b, "dead"), timeDeliveries(b, "other")
+	var slowest float64
+	seconds := nanosEach(1e9, func() {
+		for next := []string{"", "page=queue&queue=dead&error=absent"}; next != nil; {
+			slowest = max(slowest, nanosEach(1e6, func() { next = nextLink.FindStringSubmatch(getPage(h, html.UnescapeString(next[1]))) }))
+		}
 	})
-	return append(results, seconds, slowest, alone, beside)
+	return append(results, seconds, slowest, searched(), other())
 }
 
-// deliveryTime takes a message from the long queue each millisecond while work runs,
-// and returns the 99th percentile in microseconds.
-func deliveryTime(b *warren.Broker, work func()) float64 {
+// timeDeliveries takes a message each millisecond until stop, which returns the 99th
+// percentile in microseconds.
+func timeDeliveries(b *warren.Broker, queue string) (stop func() float64) {
 	var times []float64
 	var consumer sync.WaitGroup
 	working, done := context.WithCancel(ctx)
 	consumer.Go(func() {
 		for len(times) == 0 || working.Err() == nil {
-			times = append(times, nanosEach(1e3, func() { check(must(warren.Get[[]byte](ctx, b, "dead")).Ack()) }))
+			times = append(times, nanosEach(1e3, func() { check(must(warren.Get[[]byte](ctx, b, queue)).Ack()) }))
 			time.Sleep(time.Millisecond)
 		}
 	})
-	work()
-	done()
-	consumer.Wait()
-	slices.Sort(times)
-	return times[len(times)*99/100]
+	return func() float64 {
+		done()
+		consumer.Wait()
+		slices.Sort(times)
+		return times[len(times)*99/100]
+	}
 }
 
 var refreshMillis = regexp.MustCompile(`data-refresh="(\d+)"`)
