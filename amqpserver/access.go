@@ -143,10 +143,20 @@ func (c *conn) permitBinding(b spec.Binding) error {
 	return cmp.Or(c.permit(node.Write, to), c.permit(node.Read, c.exchangeNamed(b.Exchange)), c.permitKey(node.Read, b.Exchange, b.Key))
 }
 
-func (c *conn) permitPublishKeys(env *message.Envelope) error {
-	err := c.permitKey(node.Write, env.Exchange, env.Key)
+// permitHolder checks a client's own headerDelayedBy. If the message is delayed as a dead
+// letter, the exchange that it names will route it.
+func (c *conn) permitHolder(env *message.Envelope) error {
+	holder, given := env.Details.Headers[headerDelayedBy].(string)
+	if !given {
+		return nil
+	}
+	return cmp.Or(c.permit(node.Write, c.exchangeNamed(holder)), c.permitPublishKeys(holder, env))
+}
+
+func (c *conn) permitPublishKeys(exchange string, env *message.Envelope) error {
+	err := c.permitKey(node.Write, exchange, env.Key)
 	for _, key := range slices.Concat(env.Details.CC, env.Details.BCC) {
-		err = cmp.Or(err, c.permitKey(node.Write, env.Exchange, key))
+		err = cmp.Or(err, c.permitKey(node.Write, exchange, key))
 	}
 	return err
 }

@@ -108,7 +108,7 @@ func (ch *channel) newEnvelope(properties []byte) error {
 	case err != nil:
 		return cmp.Or(c.checkTakesPublishes(in.exchange), err) // RabbitMQ looks at the exchange first
 	}
-	return c.permitPublishKeys(in.Envelope)
+	return cmp.Or(c.permitPublishKeys(in.exchange, in.Envelope), c.permitHolder(in.Envelope))
 }
 
 // receiveBody allocates as bytes arrive, since the size in the header may be false.

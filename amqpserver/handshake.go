@@ -103,6 +103,9 @@ func (c *conn) logIn(m *wire.Method) error {
 		return syntaxError.because("the response is not valid for %s", m.Mechanism)
 	}
 	if !c.authenticate(node.Account{User: user, Password: password}) {
+		if c.node.State().User(user) == nil {
+			user = "" // it may be a password in the wrong field
+		}
 		c.warn("amqpserver: refused a login", "user", user)
 		if c.capabilities["authentication_failure_close"] != true {
 			return errLoginRefused // such a client expects the socket to close

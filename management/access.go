@@ -50,7 +50,7 @@ func (r *request) mayEnterNamedHost() bool {
 }
 
 // admit checks where an API request comes from, its login and then the endpoint's rule.
-func (r *request) admit(needs rule) error {
+func (r *request) admit() error {
 	// No other site may even read, so each request is checked as if it were a POST.
 	asPost := *r.Request
 	asPost.Method = post
@@ -60,20 +60,37 @@ func (r *request) admit(needs rule) error {
 	if err := r.logIn(); err != nil {
 		return err
 	}
-	if !needs.allows(r) {
-		return notAuthorised(needs.refusal)
+	return r.authorise()
+}
+
+func (r *request) authorise() error {
+	if !r.needs.allows(r) {
+		return notAuthorised(r.needs.refusal)
 	}
 	return nil
 }
 
+// readmit moves the request on to a later state, in which it must still be allowed.
+func (r *request) readmit(later *node.State) error {
+	was, is := r.state.User(r.login.Name), later.User(r.login.Name)
+	if r.state = later; was != nil && (is == nil || is.PasswordHash != was.PasswordHash && !r.node.LogIn(r.account(), r.peer())) {
+		return notAuthorised(notThisObject)
+	}
+	return r.authorise()
+}
+
+func (r *request) account() node.Account {
+	user, password, _ := r.BasicAuth()
+	return node.Account{User: user, Password: password}
+}
+
 func (r *request) logIn() error {
-	user, password, given := r.BasicAuth()
-	account := node.Account{User: user, Password: password}
+	account := r.account()
 	if !r.isSafeHostFor(account) {
 		return problem{http.StatusForbidden, "forbidden", "guest may not use this host name: use localhost or an address, or another user"}
 	}
 	var admitted bool
-	if given {
+	if _, _, given := r.BasicAuth(); given {
 		if r.login, admitted = r.server.LogIn(account, r.peer()); !admitted {
 			// Not the name, which may be a password in the wrong field.
 			r.node.Log.Warn("management: refused a login", "client", r.RemoteAddr)
@@ -115,7 +132,7 @@ func (r *request) isSafeHostFor(a node.Account) bool {
 	}
 	host := strings.ToLower((&url.URL{Host: r.Host}).Hostname())
 	ip, err := netip.ParseAddr(host)
-	if r.node.LocalOnly(a.User) {
+	if r.node.LocalOnly(a) {
 		return ip.IsLoopback() || host == "localhost"
 	}
 	labels := strings.Split(host, ".")

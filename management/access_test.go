@@ -1,6 +1,7 @@
 package management_test
 
 import (
+	"io"
 	"net"
 	"net/http"
 	"regexp"
@@ -109,8 +110,10 @@ func TestNoSecretReachesTheLog(t *testing.T) {
 	for _, user := range []string{`"password_hash": "s3cret!"`, `"password": ["s3cret"]`, `"password": 53335333`} {
 		assert.NotRegexp(t, "s3cret|5333", r.is(400, "POST /api/definitions", `{"users": [{"name": "b", `+user+`}]}`))
 	}
-	_, err := amqp.Dial("amqp://ada:s3cret-typo@" + r.listen())
-	require.Error(t, err)
+	for _, account := range []string{"ada:s3cret-typo", "s3cret:ada"} {
+		_, err := amqp.Dial("amqp://" + account + "@" + r.listen())
+		require.Error(t, err)
+	}
 	require.NoError(t, r.Close())
 	assert.Contains(t, r.log.text.String(), "refused a login")
 	assert.NotContains(t, r.log.text.String(), "s3cret")
@@ -168,4 +171,60 @@ func TestTheDashboardAloneHasNoAPI(t *testing.T) {
 		assert.JSONEq(t, `{"error": "Object Not Found", "reason": "Not Found"}`, r.is(404, request, ""))
 	}
 	newRig(t).is(404, "POST /api/testing/reset", "")
+}
+
+// meanwhile is an empty part of a body, which does something when it is read.
+type meanwhile func()
+
+func (m meanwhile) Read([]byte) (int, error) {
+	m()
+	return 0, io.EOF
+}
+
+func TestRightsThatGoWhileABodyArrivesChangeNothing(t *testing.T) {
+	for _, loss := range [][2]string{
+		{"DELETE /api/users/ada", ""},
+		{"PUT /api/users/ada", `{"password": "s3cret", "tags": "management"}`},
+		{"PUT /api/users/ada", `{"password": "another", "tags": "administrator"}`},
+	} {
+		r := newRig(t)
+		ada := r.addUser("ada", "administrator", "%2F", ".*")
+		slowly := func(q *http.Request) {
+			q.Body = io.NopCloser(io.MultiReader(meanwhile(func() { r.is(204, loss[0], loss[1]) }), q.Body))
+		}
+		r.is(401, "PUT /api/users/spare", `{"password": "s3cret", "tags": "administrator"}`, ada, slowly)
+		r.is(404, "GET /api/users/spare", "")
+	}
+}
+
+func TestAHeaderDoesNotLeadADelayedMessageToAForbiddenExchange(t *testing.T) {
+	r := newRig(t)
+	ada := r.addUser("ada", "management", "%2F", "^ada")
+	r.is(201, "PUT /api/exchanges/%2F/ada-later", `{"type": "x-delayed-message", "arguments": {"x-delayed-type": "fanout"}}`, ada)
+	r.is(201, "PUT /api/exchanges/%2F/ada-in", `{"type": "fanout"}`, ada)
+	r.is(201, "PUT /api/queues/%2F/ada-q", `{"arguments": {"x-dead-letter-exchange": "ada-later"}}`, ada)
+	r.is(201, "POST /api/bindings/%2F/e/ada-in/q/ada-q", "", ada)
+	r.is(201, "PUT /api/queues/%2F/private", "")
+	r.is(201, "POST /api/bindings/%2F/e/amq.fanout/q/private", "")
+
+	w := r.call("POST /api/exchanges/%2F/ada-in/publish", `{"routing_key": "", "payload": "", "payload_encoding": "string",
+		"properties": {"expiration": "0", "headers": {"x-delay": 1, "x-warren-delayed-by": "amq.fanout"}}}`, ada)
+
+	assert.Contains(t, w.Body.String(), "write access to exchange 'amq.fanout'")
+}
+
+// A client that adds "/api/..." to the printed URL, or asks for /metrics, must not pass on HTML.
+func TestBesideTheAPIOnlyTheDashboardsPathsAreFound(t *testing.T) {
+	r := newRig(t)
+	for _, path := range []string{"//api/overview", "/metrics", "/cli/rabbitmqadmin", "/vhosts/%2F/api/overview"} {
+		assert.JSONEq(t, `{"error": "Object Not Found", "reason": "Not Found"}`, r.is(404, "GET "+path, ""))
+	}
+	r.handler = management.Dashboard(r.Server, dashboard.Options{})
+	r.is(404, "GET //api/overview", "")
+	r.is(200, "GET /behind/a/proxy/", "")
+}
+
+func TestATopicPermissionsExchangeIsAName(t *testing.T) {
+	body := `{"exchange": "` + strings.Repeat("x", 256) + `", "write": "", "read": ""}`
+	assert.Contains(t, newRig(t).is(400, "PUT /api/topic-permissions/%2F/guest", body), "255 bytes")
 }

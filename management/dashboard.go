@@ -51,6 +51,17 @@ func (d *dashboards) handlerFor(s *node.State, h *node.Host, g node.Grant) http.
 	return d.handlers[v]
 }
 
+// isDashboard keeps a client with a wrong path from taking a page for success. Without
+// the API any path serves, for a proxy that keeps its prefix, but for one such as //api/.
+func (h *handler) isDashboard(path []string) bool {
+	if len(path) == 1 && path[0] == "" || namesHost(path) {
+		return true
+	}
+	return h.routes == nil && !slices.Contains(path, "api")
+}
+
+func namesHost(path []string) bool { return len(path) == 2 && path[0] == "vhosts" }
+
 func (r *request) serveDashboard(path []string) {
 	var refusal problem
 	if errors.As(r.logIn(), &refusal) {
@@ -58,7 +69,7 @@ func (r *request) serveDashboard(path []string) {
 		return
 	}
 	h := r.state.Main()
-	if len(path) == 2 && path[0] == "vhosts" {
+	if namesHost(path) {
 		name, _ := url.PathUnescape(path[1])
 		h = r.state.Host(name)
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/warren/warren/internal/node"
 )
 
-// Handler serves the API under /api/, and what [Dashboard] does elsewhere. Every request
+// Handler serves the API under /api/, and the pages of [Dashboard] beside it. Every request
 // needs a login, as over AMQP, and a tag. Whoever s.Authenticate admits is an
 // administrator. The fields of s must be set, and not change afterwards.
 func Handler(s *amqpserver.Server, o dashboard.Options) http.Handler {
@@ -57,9 +57,12 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	// Not ServeMux, which matches no wildcard to %2F, the name of the default virtual host.
 	path := strings.Split(strings.TrimSuffix(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/"), "/")
-	if path[0] == "api" {
+	switch {
+	case path[0] == "api":
 		r.respond(r.serveAPI(path[1:]))
-	} else {
+	case h.isDashboard(path):
 		r.serveDashboard(path)
+	default:
+		r.respond(nil, errNotFound)
 	}
 }

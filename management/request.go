@@ -31,6 +31,7 @@ type request struct {
 	writer http.ResponseWriter
 	state  *node.State
 	login  node.Login
+	needs  rule
 	path   map[string]string // the values of the route's wildcards
 
 	sampledAt int64 // Unix milliseconds, if the query asks for the history of lengths
@@ -100,9 +101,9 @@ func (r *request) do(h *node.Host, m *wire.Method) error {
 func (r *request) change(isNew func(*node.Draft) bool, edit func(*node.Draft) error) (any, error) {
 	answer := noContent
 	err := r.node.Change(func(d *node.Draft) error {
-		// The virtual host may have been deleted, or made again, since the user was admitted to it.
-		if r.state = d.State; !r.mayEnterNamedHost() {
-			return notAuthorised(notThisHost)
+		// The user, its rights or the virtual host may have gone while the body arrived.
+		if err := r.readmit(d.State); err != nil {
+			return err
 		}
 		if isNew != nil && isNew(d) {
 			answer = created

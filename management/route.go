@@ -181,11 +181,11 @@ func (r *request) serveAPI(path []string) (any, error) {
 	for _, e := range r.routes {
 		values, ok := e.match(path)
 		if ok && e.method == method {
-			r.path = values
+			r.path, r.needs = values, e.needs
 			if r.URL.Query().Has("lengths_age") {
 				r.sampledAt = time.Now().UnixMilli()
 			}
-			if err := r.admit(e.needs); err != nil {
+			if err := r.admit(); err != nil {
 				return nil, err
 			}
 			return e.serve(r)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/warren/warren/internal/bridge"
 	"github.com/warren/warren/internal/defs"
@@ -34,7 +35,11 @@ func (d *Draft) load(doc *defs.Document, how importing) error {
 				d.skip(defs.Skipped{What: fmt.Sprintf("user %q", u.Name), Why: "it is the server's own account"}, "")
 				return nil
 			}
-			return d.PutUser(u)
+			if err := d.PutUser(u); err != nil || !how.atStart {
+				return err
+			}
+			d.lockDefaultGuest(u.Name)
+			return nil
 		})
 	}
 	for i := 0; i < len(parts) && err == nil; i++ {
@@ -63,6 +68,25 @@ func (d *Draft) load(doc *defs.Document, how importing) error {
 			return d.PutGlobal(g)
 		}),
 	)
+}
+
+// lockDefaultGuest takes the password from the guest/guest that most exports have. Whoever
+// chose another account did so to shut it out, and behind a proxy all clients are on loopback.
+func (d *Draft) lockDefaultGuest(name string) {
+	if u := *d.users[name]; name == Guest.User && u.hasPassword(Guest.Password) {
+		u.PasswordHash = ""
+		d.users[name] = &u
+		d.skip(defs.Skipped{What: `the password of user "guest"`, Why: "everybody knows it, and the server has another account"}, "")
+	}
+}
+
+// defines reports whether the Config's definitions have a virtual host.
+func (n *Node) defines(host string) bool {
+	if n.Definitions == nil {
+		return false
+	}
+	parts, _ := n.Definitions.Split("") // loading them reports the error
+	return slices.ContainsFunc(parts, func(p defs.Part) bool { return p.Name == host })
 }
 
 func (how importing) keeps(user string) bool { return how.atStart && user == how.actor }

@@ -24,6 +24,7 @@ type file struct {
 	Version          int                `json:"warren_node"`
 	Account          *User              `json:"account,omitempty"`
 	Hosts            []storedHost       `json:"vhosts"`
+	MainDeleted      bool               `json:"main_deleted,omitempty"`
 	Users            []*User            `json:"users"`
 	Permissions      []*Permission      `json:"permissions"`
 	TopicPermissions []*TopicPermission `json:"topic_permissions"`
@@ -47,11 +48,32 @@ func (n *Node) pathOf(h *Host) string {
 	if n.Path == "" {
 		return ""
 	}
-	return n.Path + "-vhost-" + h.id
+	return n.Path + hostInfix + h.id
+}
+
+const hostInfix = "-vhost-"
+
+// warnOfStrayFiles deletes none: a crash may have left one, but so may a node's file
+// that is lost or older.
+func (n *Node) warnOfStrayFiles() {
+	if n.Path == "" {
+		return
+	}
+	known := make(map[string]bool)
+	for _, h := range n.State().hosts {
+		known[h.id] = true
+	}
+	dir, main := filepath.Split(n.Path)
+	entries, _ := os.ReadDir(cmp.Or(dir, ".")) // a server needs no right to list it
+	for _, e := range entries {
+		if id, ok := strings.CutPrefix(e.Name(), main+hostInfix); ok && isID(id) && !known[id] {
+			n.Log.Warn("warren: a file belongs to no virtual host; delete it, or restore the list that has it", "file", dir+e.Name(), "list", FileOf(n.Path))
+		}
+	}
 }
 
 func (n *Node) save(s *State) error {
-	f := file{fileVersion, s.seed, []storedHost{}, s.Users(), s.Permissions(), s.TopicPermissions(), s.Globals()}
+	f := file{fileVersion, s.seed, []storedHost{}, s.Main() == nil, s.Users(), s.Permissions(), s.TopicPermissions(), s.Globals()}
 	for _, h := range s.Hosts() {
 		stored := storedHost{Name: h.Name, ID: h.id, HostSettings: HostSettings{Description: h.Description, Tags: h.Tags}, Limits: h.Limits}
 		if h.policies != nil {
@@ -121,24 +143,48 @@ func (d *Draft) restore() (stored bool, err error) {
 	return true, nil
 }
 
-func (d *Draft) restoreFrom(text []byte) error {
-	var f file
-	dec := json.NewDecoder(bytes.NewReader(text))
-	dec.UseNumber()
-	switch err := dec.Decode(&f); {
+// parseFile refuses all that it does not know, which the next change would drop.
+func parseFile(text []byte) (f file, err error) {
+	var syntax *json.SyntaxError
+	if errors.As(json.Unmarshal(text, new(struct{})), &syntax) {
+		err = fmt.Errorf("line %d is not JSON", 1+bytes.Count(text[:syntax.Offset], []byte("\n")))
+	} else {
+		dec := json.NewDecoder(bytes.NewReader(text))
+		dec.UseNumber()
+		dec.DisallowUnknownFields()
+		err = dec.Decode(&f)
+	}
+	switch {
 	case f.Version > fileVersion:
-		return fmt.Errorf("it has version %d, and this build reads %d; upgrade warren", f.Version, fileVersion)
-	case err != nil || f.Version < 1 || f.hasGaps():
-		return errors.New("it is damaged, or not warren's; restore it from a backup")
+		return f, fmt.Errorf("it has version %d, and this build reads %d; upgrade warren", f.Version, fileVersion)
+	case err == nil && (f.Version < 1 || f.hasGaps()):
+		err = errors.New("its version, an entry or the account's algorithm is missing")
+	}
+	if err != nil {
+		return f, fmt.Errorf("it is damaged, or not warren's: %w; mend it, or restore it from a backup", err)
+	}
+	return f, nil
+}
+
+func (d *Draft) restoreFrom(text []byte) error {
+	f, err := parseFile(text)
+	if err != nil {
+		return err
 	}
 	d.seed = f.Account
 	rename := d.node.nameMain(f.Hosts)
-	var err error
 	for _, h := range f.Hosts {
+		if err := checkName("virtual host", h.Name); err != nil {
+			return err
+		}
 		h.Name = rename(h.Name)
 		if err = d.restoreHost(h); err != nil {
 			return fmt.Errorf("virtual host %q: %w", h.Name, err)
 		}
+	}
+	// Making it again would empty its broker.
+	if d.Main() == nil && !f.MainDeleted {
+		return errors.New("it lacks the main virtual host, whose id is empty; mend it, or restore it from a backup")
 	}
 	for _, u := range f.Users {
 		err = cmp.Or(err, d.PutUser(UserSettings{User: *u}))
@@ -163,13 +209,20 @@ func (f *file) hasGaps() bool {
 }
 
 // nameMain gives the stored main virtual host the Config's name for it, unless another
-// has that. It returns what becomes of each stored name.
+// has that or the definitions still have the old one. It returns what becomes of each stored name.
 func (n *Node) nameMain(hosts []storedHost) (rename func(string) string) {
 	var was string
 	if i := slices.IndexFunc(hosts, func(h storedHost) bool { return h.ID == "" }); i >= 0 {
 		was = hosts[i].Name
 	}
-	if was != "" && slices.ContainsFunc(hosts, func(h storedHost) bool { return h.Name == n.mainName }) {
+	switch {
+	case was == "":
+	case slices.ContainsFunc(hosts, func(h storedHost) bool { return h.Name == n.mainName }):
+		n.mainName = was
+	case n.defines(was): // which would otherwise be made anew, without its messages
+		if !n.defines(n.mainName) {
+			n.Alias = n.mainName
+		}
 		n.mainName = was
 	}
 	return func(name string) string {

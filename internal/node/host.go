@@ -88,6 +88,8 @@ func (d *Draft) ensureHost(name, actor string) (err error) {
 		h.id = strings.ToLower(rand.Text())
 		if h.Broker, err = n.Open(n.pathOf(h)); err == nil {
 			d.opened = append(d.opened, h)
+		} else {
+			err = errors.Join(err, n.removeFiles(h))
 		}
 	}
 	if err != nil {
@@ -142,9 +144,12 @@ func (n *Node) remove(h *Host) error {
 		return empty(h.Broker)
 	}
 	_ = empty(h.Broker) // only so that Close logs no loss
-	err := h.Broker.Close()
+	return errors.Join(h.Broker.Close(), n.removeFiles(h))
+}
+
+func (n *Node) removeFiles(h *Host) (err error) {
 	if n.Path == "" {
-		return err
+		return nil
 	}
 	for _, suffix := range []string{"", "-log0", "-log1"} {
 		if failure := os.Remove(n.pathOf(h) + suffix); !errors.Is(failure, fs.ErrNotExist) {

@@ -43,7 +43,8 @@ type Config struct {
 
 	// Account is the first administrator, if it has a name.
 	Account Account
-	// RemoteGuest lets the user guest log in from beyond loopback.
+	// RemoteGuest lets the user guest log in from beyond loopback: with the password
+	// guest, only if that is the Account.
 	RemoteGuest bool
 	// Definitions are loaded at the start, and again by Reset. It may be nil.
 	Definitions *defs.Document
@@ -116,12 +117,13 @@ func New(c Config, clients Clients) (*Node, error) {
 			d.begin()
 		}
 		// Until there is something of its own to keep, a node writes no file.
-		d.unsaved = !stored && c.Definitions == nil
+		d.unsaved, d.starting = !stored && c.Definitions == nil, true
 		return d.configure()
 	})
 	if err != nil {
 		return nil, errors.Join(err, n.Close())
 	}
+	n.warnOfStrayFiles()
 	return n, nil
 }
 

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -39,8 +40,10 @@ func openBroker(path string) (*warren.Broker, error) {
 // run starts a node, has it used, and stops it. It returns the error of the start.
 func run(t *testing.T, c Config, use func(*Node)) (err error) {
 	c.Open = openBroker
-	c.Broker, err = openBroker(c.Path)
-	require.NoError(t, err)
+	if c.Broker == nil {
+		c.Broker, err = openBroker(c.Path)
+		require.NoError(t, err)
+	}
 	defer func() { require.NoError(t, c.Broker.Close()) }()
 	n, err := New(c, noClients{})
 	if err == nil {
@@ -209,6 +212,13 @@ func TestABadFileStopsTheStartAndIsLeftAlone(t *testing.T) {
 		`{"warren_node": 2, "users": {}}`:     "upgrade warren",
 		`{"warren_node": 1, "vhosts": [{"name": "v", "id": "/../x"}]}`: "its id",
 		`{"warren_node": 1, "vhosts": [{"name": "v", "id": "gone"}]}`:  "restore it",
+
+		// Slips of the hand, each of which would lose something without a word.
+		`{"warren_node": 1, "vhosts": []}`:                            "main virtual host",
+		`{"warren_node": 1, "vhosts": [{"id": ""}]}`:                  "its name",
+		`{"warren_node": 1, "vhosts": [{"name": "/"}], "user": []}`:   `unknown field "user"`,
+		`{"warren_node": 1, "vhosts": [{"name": "/"}]}, "users": []}`: "line 1",
+		"{\"warren_node\": 1,\n\"users\": [{\"name\": \"ada\"},\n]}":  "line 3",
 	} {
 		c := stored(t)
 		require.NoError(t, os.WriteFile(FileOf(c.Path), []byte(text), 0o600))
@@ -237,4 +247,109 @@ func TestUsersAndVirtualHostsAreLimited(t *testing.T) {
 		}
 		assert.Len(t, n.State().Users(), 1)
 	}))
+}
+
+// logged has the next run of c write its log to the result.
+func logged(t *testing.T, c Config) (Config, *strings.Builder) {
+	log := new(strings.Builder)
+	var err error
+	c.Broker, err = disk.Open(c.Path, warren.WithLogger(slog.New(slog.NewTextHandler(log, nil))))
+	require.NoError(t, err)
+	return c, log
+}
+
+func TestANodeStartsThoughItsFileCannotBeWritten(t *testing.T) {
+	c := stored(t)
+	c.Definitions = document(t, `{"queues": [{"vhost": "shop", "name": "q"}]}`)
+	require.NoError(t, run(t, c, func(*Node) {}))
+	require.NoError(t, os.MkdirAll(filepath.Join(FileOf(c.Path)+".new", "in the way"), 0o700))
+
+	full, log := logged(t, c)
+	require.NoError(t, run(t, full, func(n *Node) { assert.Equal(t, []string{"/", "shop"}, hostNames(n)) }))
+	assert.Contains(t, log.String(), "storing virtual hosts and users")
+
+	c.Definitions = document(t, `{"queues": [{"vhost": "new", "name": "q"}]}`)
+	assert.ErrorContains(t, run(t, c, func(*Node) {}), "storing", "the next start would not find the new one's messages")
+}
+
+func TestAVirtualHostKeepsItsMessagesWhenTheDefinitionsGainAnother(t *testing.T) {
+	c := stored(t)
+	c.VirtualHost, c.Alias, c.Definitions = "shop", "/", document(t, `{"queues": [{"vhost": "shop", "name": "q"}]}`)
+	require.NoError(t, run(t, c, func(n *Node) { require.NoError(t, warren.Publish(t.Context(), n.Broker, "", "q", "kept")) }))
+
+	c.VirtualHost, c.Alias, c.Definitions = "/", "", document(t, `{"queues": [{"vhost": "shop", "name": "q"}, {"vhost": "mail", "name": "q"}]}`)
+	require.NoError(t, run(t, c, func(n *Node) {
+		assert.Equal(t, []string{"mail", "shop"}, hostNames(n))
+		assert.Equal(t, 1, n.State().Host("shop").Broker.Stats().Queues["q"].Ready)
+		assert.Equal(t, "/", n.Alias, "its clients may know it by that name")
+	}))
+}
+
+func TestADeletedVirtualHostIsEmptyWhenItIsMadeAgain(t *testing.T) {
+	c := stored(t)
+	require.NoError(t, run(t, c, func(n *Node) {
+		change(t, n, `{"queues": [{"vhost": "/", "name": "q"}, {"vhost": "shop", "name": "q"}]}`)
+		require.NoError(t, n.Change(func(d *Draft) error {
+			d.DeleteHost("/")
+			d.DeleteHost("shop")
+			return nil
+		}))
+	}))
+	require.NoError(t, run(t, c, func(n *Node) {
+		assert.Empty(t, hostNames(n))
+		change(t, n, `{"vhosts": [{"name": "/"}, {"name": "shop"}]}`)
+	}))
+	require.NoError(t, run(t, c, func(n *Node) {
+		assert.Empty(t, n.State().Main().Broker.Topology())
+		assert.Empty(t, n.State().Host("shop").Broker.Topology())
+	}))
+}
+
+func TestAFileOfNoVirtualHostIsLoggedAndKept(t *testing.T) {
+	c := stored(t)
+	var path string
+	require.NoError(t, run(t, c, func(n *Node) {
+		change(t, n, `{"vhosts": [{"name": "shop"}]}`)
+		path = n.pathOf(n.State().Host("shop"))
+	}))
+	whole, log := logged(t, c)
+	require.NoError(t, run(t, whole, func(*Node) {}))
+	assert.NotContains(t, log.String(), filepath.Base(path))
+
+	require.NoError(t, os.Remove(FileOf(c.Path)))
+	lacking, log := logged(t, c)
+	require.NoError(t, run(t, lacking, func(*Node) {}))
+	assert.Contains(t, log.String(), filepath.Base(path))
+	assert.FileExists(t, path)
+}
+
+func TestAnImportDoesNotOpenGuestGuestBeyondLoopback(t *testing.T) {
+	c := Config{VirtualHost: "/", Account: Account{"guest", "s3cret"}, RemoteGuest: true}
+	require.NoError(t, run(t, c, func(n *Node) {
+		assert.True(t, n.LogIn(c.Account, nil))
+		change(t, n, `{"users": [{"name": "guest", "password": "guest"}]}`)
+		assert.False(t, n.LogIn(Guest, nil))
+		assert.True(t, n.LogIn(Guest, loopback))
+	}))
+}
+
+// Most exports have guest/guest, and behind a proxy every client is on loopback.
+func TestDefinitionsDoNotBringBackGuestGuestBesideAnotherAccount(t *testing.T) {
+	for password, admitted := range map[string]bool{"guest": false, "s3cret": true} {
+		c := Config{VirtualHost: "/", Account: ada, Definitions: document(t, `{
+			"users": [{"name": "guest", "password": "`+password+`", "tags": "administrator"}],
+			"permissions": [{"user": "guest", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"}]}`)}
+		require.NoError(t, run(t, c, func(n *Node) { assert.Equal(t, admitted, n.LogIn(Account{"guest", password}, loopback)) }))
+	}
+}
+
+func TestAVirtualHostThatCannotBeOpenedLeavesNoFile(t *testing.T) {
+	c, full := stored(t), errors.New("no space left")
+	require.NoError(t, run(t, c, func(n *Node) {
+		n.Open = func(path string) (*warren.Broker, error) {
+			return nil, errors.Join(full, os.WriteFile(path, nil, 0o600))
+		}
+		assert.ErrorIs(t, n.Change(func(d *Draft) error { return d.PutHost("shop", HostSettings{}, "") }), full)
+	}))
+	assert.Equal(t, []string{c.Path}, filesOf(t, c))
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/pcre"
+	"github.com/warren/warren/internal/spec"
 )
 
 // Access is a way to use a queue or an exchange.
@@ -103,6 +104,9 @@ func (d *Draft) PutTopicPermission(p TopicPermission) error {
 	expand := strings.NewReplacer("{username}", regexp.QuoteMeta(p.User), "{vhost}", regexp.QuoteMeta(p.Host)).Replace
 	if err := cmp.Or(d.checkGrantee(g), p.patterns.compile(Write, expand(p.Write)), p.patterns.compile(Read, expand(p.Read))); err != nil {
 		return err
+	}
+	if len(p.Exchange) > spec.MaxName {
+		return invalid("exchange: its name is longer than %d bytes", spec.MaxName)
 	}
 	if d.topics[g][p.Exchange] == nil && d.topicCount >= MaxPermissions {
 		return invalid("topic permission: the limit of %d is reached", MaxPermissions)

@@ -44,6 +44,7 @@ type Draft struct {
 	restored []*Host        // to close if it fails
 	after    []func() error // what it does to brokers and clients, once it is stored
 	unsaved  bool
+	starting bool
 
 	ownTopics map[grantee]map[string]*TopicPermission // those that no earlier State shares
 }
@@ -62,7 +63,12 @@ func (n *Node) change(edit func(*Draft) error) error {
 	d := &Draft{State: n.State().clone(), node: n, ownTopics: map[grantee]map[string]*TopicPermission{}}
 	err := edit(d)
 	if err == nil && n.Path != "" && !d.unsaved {
-		err = n.save(d.State)
+		// The next start would do the same again, and a server that starts can drain a full
+		// disk. But only the file says which files are those of new virtual hosts.
+		if err = n.save(d.State); err != nil && d.starting && len(d.opened) == 0 {
+			n.Log.Warn("warren: starting all the same", "error", err)
+			err = nil
+		}
 	}
 	if err != nil && !errors.Is(err, errUnsynced) {
 		for _, h := range d.opened {

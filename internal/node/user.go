@@ -71,15 +71,17 @@ type Login struct {
 // LogIn checks a user's password, and that guest is on this machine.
 func (n *Node) LogIn(a Account, from net.Addr) bool {
 	right := cmp.Or(n.State().User(a.User), nobody).hasPassword(a.Password)
-	return right && (!n.LocalOnly(a.User) || IsLocal(from))
+	return right && (!n.LocalOnly(a) || IsLocal(from))
 }
 
-// LocalOnly reports whether a user gets in from loopback only.
-func (n *Node) LocalOnly(user string) bool { return user == Guest.User && !n.RemoteGuest }
+// LocalOnly reports whether an account gets in from loopback only.
+func (n *Node) LocalOnly(a Account) bool {
+	return a.User == Guest.User && !n.RemoteGuest || a == Guest && n.Account != Guest
+}
 
 // AdmitsRemote reports whether anybody can log in from beyond loopback.
 func (n *Node) AdmitsRemote() bool {
-	return slices.ContainsFunc(n.State().Users(), func(u *User) bool { return u.PasswordHash != "" && !n.LocalOnly(u.Name) })
+	return slices.ContainsFunc(n.State().Users(), func(u *User) bool { return u.PasswordHash != "" && !n.LocalOnly(Account{User: u.Name}) })
 }
 
 // IsLocal reports whether a peer is on loopback or a Unix socket.
