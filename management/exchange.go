@@ -24,7 +24,7 @@ func (r *request) exchange(otherwise error) (*node.Host, spec.Exchange, error) {
 func showExchange(h *node.Host, x spec.Exchange) object {
 	shown := object{
 		"name": x.Name, "vhost": h.Name, "type": amqpmap.ExchangeType(x), "arguments": showTable(amqpmap.ExchangeArgs(x)),
-		"durable": !x.Transient, "auto_delete": x.AutoDelete, "internal": x.Internal, "message_stats": object{"publish_in": engineOf(h).Published(x.Name)},
+		"durable": !x.Transient, "auto_delete": x.AutoDelete, "internal": x.Internal, "message_stats": object{"publish_in": h.Published(x.Name)},
 	}
 	if p := h.Policies().OfExchange(x.Name); p.Name != "" && x.Name != "" {
 		shown["policy"] = p.Name

@@ -168,3 +168,15 @@ func TestHealthChecksFailWithTheBroker(t *testing.T) {
 	r.is(503, "GET /api/health/checks/virtual-hosts", "")
 	r.is(503, "GET /api/aliveness-test/%2F", "")
 }
+
+func TestCountsStartAgainAfterAReset(t *testing.T) {
+	r := newRig(t, steerable(t))
+	for range 2 {
+		r.is(200, "POST /api/exchanges/%2F/amq.fanout/publish", publishing("", ""))
+		for _, path := range []string{"overview", "vhosts/%2F"} {
+			assert.JSONEq(t, `{"message_stats": {"publish": 1, "ack": 0}}`, r.is(200, "GET /api/"+path+"?columns=message_stats", ""))
+		}
+		assert.JSONEq(t, `{"message_stats": {"publish_in": 1}}`, r.is(200, "GET /api/exchanges/%2F/amq.fanout?columns=message_stats", ""))
+		r.is(204, "POST /api/testing/reset", "")
+	}
+}

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/warren/warren"
 	"github.com/warren/warren/internal/node"
 	"github.com/warren/warren/internal/spec"
 )
@@ -34,14 +33,15 @@ type totals struct {
 	published, acked                             uint64
 }
 
-func (t *totals) add(s warren.Stats) *totals {
+func (t *totals) add(h *node.Host) *totals {
+	s := h.Broker.Stats()
 	delete(s.Queues, spec.DelayQueue)
 	t.queues, t.exchanges = t.queues+len(s.Queues), t.exchanges+len(s.Exchanges)
 	for _, q := range s.Queues {
 		t.consumers, t.ready, t.unacked, t.acked = t.consumers+q.Consumers, t.ready+q.Ready, t.unacked+q.InFlight, t.acked+q.Acked
 	}
-	for _, x := range s.Exchanges {
-		t.published += x.Published
+	for name := range s.Exchanges {
+		t.published += h.Published(name)
 	}
 	return t
 }
@@ -64,7 +64,7 @@ func overview(r *request) (any, error) {
 	hosts, err := r.visibleHosts()
 	var t totals
 	for _, h := range hosts {
-		t.add(h.Broker.Stats())
+		t.add(h)
 	}
 	connections, channels := r.connections(), 0
 	for _, c := range connections {

@@ -11,7 +11,7 @@ func metadataOf(h *node.Host) object {
 }
 
 func (r *request) showHost(h *node.Host) object {
-	t := new(totals).add(h.Broker.Stats())
+	t := new(totals).add(h)
 	shown := metadataOf(h)
 	shown["name"], shown["metadata"], shown["message_stats"] = h.Name, metadataOf(h), t.messageStats()
 	shown["tracing"], shown["protected_from_deletion"], shown["cluster_state"] = false, false, object{nodeName: "running"}

@@ -25,6 +25,7 @@ type file struct {
 	Account          *User              `json:"account,omitempty"`
 	Hosts            []storedHost       `json:"vhosts"`
 	MainDeleted      bool               `json:"main_deleted,omitempty"`
+	DeletedIDs       []string           `json:"deleted_ids,omitempty"` // whose files a crash may have left
 	Users            []*User            `json:"users"`
 	Permissions      []*Permission      `json:"permissions"`
 	TopicPermissions []*TopicPermission `json:"topic_permissions"`
@@ -72,8 +73,8 @@ func (n *Node) warnOfStrayFiles() {
 	}
 }
 
-func (n *Node) save(s *State) error {
-	f := file{fileVersion, s.seed, []storedHost{}, s.Main() == nil, s.Users(), s.Permissions(), s.TopicPermissions(), s.Globals()}
+func (n *Node) save(s *State, deletedIDs []string) error {
+	f := file{fileVersion, s.seed, []storedHost{}, s.Main() == nil, deletedIDs, s.Users(), s.Permissions(), s.TopicPermissions(), s.Globals()}
 	for _, h := range s.Hosts() {
 		stored := storedHost{Name: h.Name, ID: h.id, HostSettings: HostSettings{Description: h.Description, Tags: h.Tags}, Limits: h.Limits}
 		if h.policies != nil {
@@ -170,6 +171,15 @@ func (d *Draft) restoreFrom(text []byte) error {
 	f, err := parseFile(text)
 	if err != nil {
 		return err
+	}
+	for _, id := range f.DeletedIDs {
+		if !isID(id) || slices.ContainsFunc(f.Hosts, func(h storedHost) bool { return h.ID == id }) {
+			return fmt.Errorf("deleted_ids: %.64q is not the id of a deleted virtual host", id)
+		}
+		d.after = append(d.after, func() error {
+			_ = d.node.removeFiles(&Host{id: id}) // one that stays is logged as a stray
+			return nil
+		})
 	}
 	d.seed = f.Account
 	rename := d.node.nameMain(f.Hosts)

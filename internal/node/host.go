@@ -26,6 +26,8 @@ type Host struct {
 
 	id       string         // in the name of its file; empty if Main
 	policies *defs.Policies // what the node last gave Broker, if anything
+	// before has the counts of the built-in exchanges, which outlive an emptying of Broker.
+	before map[string]warren.ExchangeStats
 }
 
 // Host returns a virtual host, or nil.
@@ -46,6 +48,12 @@ func (s *State) Main() *Host {
 
 // Policies are the broker's own, since Go code may load some too.
 func (h *Host) Policies() *defs.Policies { return defs.PoliciesOf(bridge.Root.Admin(h.Broker)) }
+
+// Published counts what was published to an exchange since the virtual host was made.
+func (h *Host) Published(exchange string) uint64 {
+	count := bridge.Root.Server(h.Broker).Published(exchange)
+	return count - min(count, h.before[exchange].Published)
+}
 
 // HostSettings describe a virtual host.
 type HostSettings struct {
@@ -84,6 +92,7 @@ func (d *Draft) ensureHost(name, actor string) (err error) {
 	if n := d.node; name == n.mainName && d.Main() == nil {
 		h.Broker, h.Main = n.Broker, true
 		err = empty(n.Broker) // a crash may have cut its deletion short
+		h.before = n.Broker.Stats().Exchanges
 	} else {
 		h.id = strings.ToLower(rand.Text())
 		if h.Broker, err = n.Open(n.pathOf(h)); err == nil {
@@ -130,6 +139,9 @@ func (d *Draft) DeleteHost(name string) {
 		return
 	}
 	delete(d.hosts, name)
+	if !h.Main {
+		d.deletedIDs = append(d.deletedIDs, h.id)
+	}
 	d.revoke(func(g grantee) bool { return g.host == name })
 	d.after = append(d.after, func() error {
 		n.clients.Disconnect(fmt.Sprintf("vhost '%s' is deleted", name), func(c Client) bool { return c.VirtualHost == name })

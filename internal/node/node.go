@@ -166,6 +166,7 @@ func (n *Node) Reset() error {
 	})
 	return errors.Join(err, n.change(func(d *Draft) error {
 		d.begin()
+		d.Main().before = n.Broker.Stats().Exchanges
 		return d.configure()
 	}))
 }

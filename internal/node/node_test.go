@@ -214,6 +214,7 @@ func TestABadFileStopsTheStartAndIsLeftAlone(t *testing.T) {
 		`{"warren_node": 1, "vhosts": [{"name": "v", "id": "gone"}]}`:  "restore it",
 
 		// Slips of the hand, each of which would lose something without a word.
+		`{"warren_node": 1, "deleted_ids": ["/../x"]}`:                "deleted_ids",
 		`{"warren_node": 1, "vhosts": []}`:                            "main virtual host",
 		`{"warren_node": 1, "vhosts": [{"id": ""}]}`:                  "its name",
 		`{"warren_node": 1, "vhosts": [{"name": "/"}], "user": []}`:   `unknown field "user"`,
@@ -352,4 +353,28 @@ func TestAVirtualHostThatCannotBeOpenedLeavesNoFile(t *testing.T) {
 		assert.ErrorIs(t, n.Change(func(d *Draft) error { return d.PutHost("shop", HostSettings{}, "") }), full)
 	}))
 	assert.Equal(t, []string{c.Path}, filesOf(t, c))
+}
+
+// onRelease acts when a deletion is stored, and the virtual host's files are still there.
+type onRelease struct {
+	noClients
+	act func()
+}
+
+func (o onRelease) Release(*Host) { o.act() }
+
+func TestTheStartFinishesADeletionThatACrashCutShort(t *testing.T) {
+	c, crashed := stored(t), stored(t)
+	require.NoError(t, run(t, c, func(n *Node) {
+		change(t, n, `{"queues": [{"vhost": "shop", "name": "q"}]}`)
+		n.clients = onRelease{act: func() {
+			require.NoError(t, os.CopyFS(filepath.Dir(crashed.Path), os.DirFS(filepath.Dir(c.Path))))
+		}}
+		require.NoError(t, n.Change(func(d *Draft) error {
+			d.DeleteHost("shop")
+			return nil
+		}))
+	}))
+	require.NoError(t, run(t, crashed, func(n *Node) { assert.Equal(t, []string{"/"}, hostNames(n)) }))
+	assert.Equal(t, []string{crashed.Path, FileOf(crashed.Path)}, filesOf(t, crashed))
 }

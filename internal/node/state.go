@@ -46,7 +46,8 @@ type Draft struct {
 	unsaved  bool
 	starting bool
 
-	ownTopics map[grantee]map[string]*TopicPermission // those that no earlier State shares
+	deletedIDs []string                                // of virtual hosts, whose files go once it is stored
+	ownTopics  map[grantee]map[string]*TopicPermission // those that no earlier State shares
 }
 
 // Change applies edit wholly, or not at all if that or the node's file fails.
@@ -65,7 +66,7 @@ func (n *Node) change(edit func(*Draft) error) error {
 	if err == nil && n.Path != "" && !d.unsaved {
 		// The next start would do the same again, and a server that starts can drain a full
 		// disk. But only the file says which files are those of new virtual hosts.
-		if err = n.save(d.State); err != nil && d.starting && len(d.opened) == 0 {
+		if err = n.save(d.State, d.deletedIDs); err != nil && d.starting && len(d.opened) == 0 {
 			n.Log.Warn("warren: starting all the same", "error", err)
 			err = nil
 		}
