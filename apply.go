@@ -21,6 +21,8 @@ import (
 // On disk, changing whether a queue is Transient is [ErrConflict].
 func (b *Broker) Apply(ctx context.Context, defs ...Definition) (leftover []Definition, err error) {
 	err = b.bus.withTopology(ctx, defs, false, func(ctx context.Context, t spec.Topology) error {
+		b.applying.Add(1)
+		defer b.applying.Add(-1)
 		return b.commitTopology(ctx, func(c *change) error {
 			p, err := newPlan(c, t)
 			if err == nil {

@@ -1,7 +1,9 @@
 package warren_test
 
 import (
+	"errors"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -163,4 +165,44 @@ func TestApplyDropsABindingBetweenExchanges(t *testing.T) {
 		r.publish("all", "kept", "kept")
 		r.yields("q", "kept")
 	})
+}
+
+// Each release also has many queues, which keeps it half done for longer.
+func TestApplyLeavesNoGapWhileARouteMoves(t *testing.T) {
+	type defs = []warren.Definition
+	x, q := warren.Exchange{Name: "x", Kind: warren.Fanout}, warren.Queue{Name: "q"}
+	via := func(name string) defs {
+		return defs{warren.Exchange{Name: name, Kind: warren.Fanout}, warren.Binding{Exchange: name, Queue: "q"}}
+	}
+	for name, releases := range map[string][2]defs{
+		"to a new alternate": {
+			append(via("old"), q, warren.Exchange{Name: "x", Alternate: "old"}),
+			append(via("new"), q, warren.Exchange{Name: "x", Alternate: "new"}),
+		},
+		"from the alternate to a binding": {
+			append(via("old"), q, warren.Exchange{Name: "x", Kind: warren.Fanout, Alternate: "old"}),
+			{x, q, warren.Binding{Exchange: "x", Queue: "q"}},
+		},
+		"from another exchange to a new kind": {
+			append(via("old"), x, q, warren.Binding{Exchange: "x", ToExchange: "old"}),
+			{warren.Exchange{Name: "x", Kind: warren.Topic}, q, warren.Binding{Exchange: "x", Key: "#", Queue: "q"}},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, filler := range numbered(2000) {
+				releases[1] = append(releases[1], warren.Queue{Name: filler})
+			}
+			for range 5 {
+				ctx, b := t.Context(), warren.New()
+				require.NoError(t, errOf(b.Apply(ctx, releases[0]...)))
+				applied := make(chan error, 1)
+				go func() { applied <- errOf(b.Apply(ctx, releases[1]...)) }()
+				var err error
+				for i := 0; err == nil && len(applied) == 0; i++ { // each key is new, so no route is cached
+					err = warren.Publish(ctx, b, "x", strconv.Itoa(i), 1, warren.Mandatory())
+				}
+				require.NoError(t, errors.Join(err, <-applied, b.Close()))
+			}
+		})
+	}
 }

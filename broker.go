@@ -28,6 +28,7 @@ type Broker struct {
 	exchanges compact.Directory[exchange]
 	queues    compact.Directory[queue]
 	version   atomic.Uint64
+	applying  atomic.Int32 // calls of Apply that are running
 	routes    routeCache
 
 	defaultExchange *exchange

@@ -135,6 +135,7 @@ func (l *outletPipeline) Send(ctx context.Context, p *message.Publishing) (bridg
 
 // sendToBroker waits for a store that is behind, though not for a queue that is full.
 func (l *outletPipeline) sendToBroker(ctx context.Context, p *message.Publishing) (bridge.Commit, error) {
+	p.Kept = true
 	for b := l.bus.broker; ; {
 		commit, err := l.inner.Send(l.ended, p)
 		if !errors.Is(err, context.Canceled) || errors.Is(err, ErrFull) {

@@ -125,6 +125,7 @@ type arrival struct {
 	replace, keepFirst bool
 	scheduled          bool // it has a Delay or At, even one that has passed
 	withdrawable       bool // if its commit fails
+	kept               bool // by its sender, if it is refused
 	unconfirmed        bool // a dead letter that is sent at most once
 }
 
@@ -191,6 +192,9 @@ func (l *limits) checkRoom(a *arrival, count int, freed *usage) error {
 	case spec.Block:
 		return errMustWait
 	case spec.RefuseAndDeadLetter:
+		if a.kept {
+			break
+		}
 		q.counts.enqueued++
 		q.store.passOver()
 		q.memory.hold(&a.entry)

@@ -28,14 +28,14 @@ func (b *Broker) send(ctx context.Context, p *message.Publishing, typed bool, re
 		return nil, b.reply(p)
 	}
 	for first := true; ; first = false {
-		r := b.routeOf(p)
+		r := b.settledRouteOf(p)
 		if r == nil {
 			return nil, checkPublishable(nil, env.Exchange)
 		}
 		if err := checkPublishable(r.exchange, env.Exchange); err != nil && !p.Forwarded {
 			return nil, err
 		}
-		copies := publication{arrival: arrival{call: request, run: p.Run, replace: p.Replace, keepFirst: p.KeepFirst, scheduled: p.Delay > 0 || p.At.Set}}
+		copies := publication{arrival: arrival{call: request, run: p.Run, replace: p.Replace, keepFirst: p.KeepFirst, kept: p.Kept, scheduled: p.Delay > 0 || p.At.Set}}
 		copies.body, copies.env = p.Body, env
 		copies.applyTerms(&p.Terms, &b.bus.clock)
 		if err := b.awaitRoom(ctx, r, typed); err != nil {
@@ -78,6 +78,18 @@ func (b *Broker) awaitRoom(ctx context.Context, r *route, typed bool) error {
 		return b.checkMemory()
 	}
 	return nil
+}
+
+// settledRouteOf is routeOf for a caller who holds no lock. A walk that finds no queue
+// may have seen a part of the topology from before an Apply, and a part from after.
+func (b *Broker) settledRouteOf(p *message.Publishing) *route {
+	r := b.routeOf(p)
+	if r != nil && len(r.queues) == 0 && (b.applying.Load() > 0 || b.version.Load() != r.version) {
+		b.topology.Lock()
+		defer b.topology.Unlock()
+		return b.routeOf(p)
+	}
+	return r
 }
 
 // routeOf returns nil if p needs an exchange that does not exist.

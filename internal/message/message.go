@@ -129,6 +129,8 @@ type Publishing struct {
 	Queues spec.Optional[[]string]
 	// Forwarded says that the message was published before, so extensions do not see it.
 	Forwarded bool
+	// Kept says that the sender keeps a refused message and tries again, so a refusal leaves no dead letter.
+	Kept bool
 }
 
 // Terms are how a message is to be queued.
