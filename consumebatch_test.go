@@ -2,6 +2,7 @@ package warren_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
@@ -300,4 +301,23 @@ func TestBatchesHandleEachMessageOnce(t *testing.T) {
 		slices.Sort(bodies)
 		require.Equal(t, bodies, handled, "seed %d", seed)
 	}
+}
+
+func TestCycleThroughABatchsGroupAndACallIsErrFull(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q", MaxLength: 1, Overflow: warren.Block}, warren.Queue{Name: "service"})
+		r.ok(errOf(warren.Serve(r.ctx, r, "service", func(ctx context.Context, _ warren.Message[string]) (bool, error) {
+			time.Sleep(time.Second)
+			return errors.Is(warren.Publish(ctx, r, "", "q", "m"), warren.ErrFull), nil
+		})))
+		r.consumeBatch("q", 2, 0, onX(func(ctx context.Context) error {
+			full, err := warren.Call[bool](ctx, r, "", "service", "request")
+			r.note(fmt.Sprint(full, err))
+			return nil
+		}), warren.Concurrency(2))
+		r.send("q", "x", warren.Group("g"))
+		r.send("q", "a", warren.Group("g"))
+		r.pass(time.Hour)
+		r.saw("x@0s", "true <nil>@1s", "a@1s")
+	})
 }

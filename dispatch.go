@@ -119,6 +119,8 @@ func (c *consumers) workersWith(matches func(group string) bool) (found []handle
 		for i := range p.workers {
 			if l := &p.workers[i].own; l.out && matches(l.env.Group) {
 				found = append(found, handler.Worker{Of: p, Number: i})
+			} else if slices.ContainsFunc(p.workers[i].groups, matches) {
+				found = append(found, handler.Worker{Of: p.gatherer, Number: i})
 			}
 		}
 	}
@@ -294,6 +296,8 @@ type worker struct {
 	number int
 	bell   chan struct{}
 	handed atomic.Pointer[lease] // with the bell, if the queue chose a message for it
+
+	groups []string // of the batch that it handles; only it changes them, under the queue's lock
 
 	// The worker's own.
 	asleep   bool // it has to wait for the bell

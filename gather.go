@@ -38,12 +38,18 @@ func (g *gatherer) leaseFor(e *entry) (l *lease) {
 }
 
 func (g *gatherer) Gather(number int, to []message.Lease, most int) ([]message.Lease, error) {
+	q, w := g.queue, &g.workers[number]
+	if len(w.groups) > 0 {
+		q.lock()
+		w.groups = slices.Delete(w.groups, 0, len(w.groups))
+		q.unlock(nil)
+	}
 	first, err := g.Next(number)
 	if first == nil {
 		g.passTurn()
 		return to, err
 	}
-	q, w, l := g.queue, &g.workers[number], first.(*lease)
+	l := first.(*lease)
 	to = append(to, l)
 	var unmarked []uint64
 	q.lock()
@@ -76,17 +82,21 @@ func (g *gatherer) passTurn() {
 	}
 }
 
-// Starting implements [bridge.Pacing]. The batch may have been filling for long.
-func (g *gatherer) Starting(leases []message.Lease) {
-	if g.groupInterval == 0 {
+// Starting implements [bridge.Grouping]. A rest starts again, since the batch may
+// have been filling for long.
+func (g *gatherer) Starting(number int, leases []message.Lease) {
+	if !slices.ContainsFunc(leases, func(l message.Lease) bool { return l.Message().Envelope.Group != "" }) {
 		return
 	}
-	q := g.queue
+	q, w := g.queue, &g.workers[number]
 	q.lock()
 	defer q.unlock(nil)
 	now := q.clock.Now()
 	for _, l := range leases {
-		q.rates.restGroup(l.(*lease).env.Group, clock.Later(now, g.groupInterval))
+		group := l.Message().Envelope.Group
+		if w.groups = append(w.groups, group); g.groupInterval > 0 {
+			q.rates.restGroup(group, clock.Later(now, g.groupInterval))
+		}
 	}
 }
 

@@ -18,10 +18,10 @@ type Lapsing interface {
 	Lapsed() bool
 }
 
-// Pacing is a Gatherer that times its groups.
-type Pacing interface {
-	// Starting comes just before a handler gets leases.
-	Starting(leases []message.Lease)
+// Grouping is a Gatherer that has groups.
+type Grouping interface {
+	// Starting comes just before a worker's handler gets leases.
+	Starting(worker int, leases []message.Lease)
 }
 
 // Gatherer is a Consumer whose workers call Gather in place of Next. Any of them

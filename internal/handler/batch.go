@@ -134,8 +134,8 @@ func (r *batchRunner) run() {
 			r.release(part)
 			continue
 		}
-		if pacing, ok := r.gathering.feed.(bridge.Pacing); ok {
-			pacing.Starting(part)
+		if feed, ok := r.gathering.feed.(bridge.Grouping); ok {
+			feed.Starting(r.number, part)
 		}
 		r.running = part
 		r.held.Store(int64(len(part)))
