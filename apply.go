@@ -13,10 +13,11 @@ import (
 // Apply makes the broker match defs, all or nothing, and loses no message: call it
 // at each start, and a release can change its topology. It declares what is missing
 // and changes what differs, priorities and alternates too. Of the bindings that lead
-// to a listed queue or exchange, it removes those that are not listed.
+// to a listed queue, it removes those that are not listed.
 //
 // It deletes no queue or exchange. leftover has the durable ones that defs leaves
-// out, and their bindings, for you to log or to [Broker.Delete].
+// out, their bindings, and unlisted bindings to a listed exchange, for you to log or
+// to [Broker.Delete].
 //
 // On disk, changing whether a queue is Transient is [ErrConflict].
 func (b *Broker) Apply(ctx context.Context, defs ...Definition) (leftover []Definition, err error) {
@@ -56,9 +57,8 @@ func (p *plan) lists(b spec.Binding) bool { return p.bindings[listedBinding{b.Ex
 
 // drops reports whether a binding that is there has to go.
 func (p *plan) drops(b spec.Binding) bool {
-	_, toQueue := p.queues[b.Queue]
-	_, toExchange := p.exchanges[b.ToExchange]
-	return (toQueue || toExchange) && !p.lists(b)
+	_, listed := p.queues[b.Queue]
+	return listed && !p.lists(b)
 }
 
 func (p *plan) Exchange(name string) (spec.Exchange, bool) {
@@ -141,9 +141,6 @@ func (p *plan) carryOut() {
 	for name := range p.queues {
 		p.unbindDropped(b.queues.Get(name).incoming.Members())
 	}
-	for name := range p.exchanges {
-		p.unbindDropped(b.exchanges.Get(name).incoming.Members())
-	}
 }
 
 func (p *plan) unbindDropped(bindings []*binding) {
@@ -184,7 +181,8 @@ func (p *plan) leftover() (defs []Definition) {
 			left = !listed && !def.Transient && def.Name != spec.DelayQueue
 			queues[def.Name] = left
 		case Binding:
-			left = !p.lists(spec.Binding(def)) && (exchanges[def.Exchange] || exchanges[def.ToExchange] || queues[def.Queue])
+			_, toListed := p.exchanges[def.ToExchange]
+			left = !p.lists(spec.Binding(def)) && (toListed || exchanges[def.Exchange] || exchanges[def.ToExchange] || queues[def.Queue])
 		}
 		if left {
 			defs = append(defs, def)

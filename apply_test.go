@@ -152,15 +152,17 @@ func TestApplyDropsNoMessageThatBothTopologiesRoute(t *testing.T) {
 	assert.Equal(t, 3000, b.Stats().Queues["q"].Ready)
 }
 
-func TestApplyDropsABindingBetweenExchanges(t *testing.T) {
+func TestApplyLeavesOverABindingBetweenExchanges(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		kept := []warren.Definition{
 			warren.Exchange{Name: "all"}, warren.Exchange{Name: "some", Kind: warren.Fanout}, warren.Queue{Name: "q"},
 			warren.Binding{Exchange: "all", Key: "kept", ToExchange: "some"}, warren.Binding{Exchange: "some", Queue: "q"},
 		}
 		others := []warren.Definition{warren.Exchange{Name: "other", Kind: warren.Direct}, warren.Binding{Exchange: "all", ToExchange: "other"}}
-		r.declare(slices.Concat(kept, others, []warren.Definition{warren.Binding{Exchange: "all", Key: "dropped", ToExchange: "some"}})...)
+		others = append(others, warren.Binding{Exchange: "all", Key: "dropped", ToExchange: "some"})
+		r.declare(slices.Concat(kept, others)...)
 		assert.Equal(r, others, r.apply(kept...))
+		r.ok(r.Delete(r.ctx, others...))
 		r.publish("all", "dropped", "dropped")
 		r.publish("all", "kept", "kept")
 		r.yields("q", "kept")
