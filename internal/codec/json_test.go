@@ -177,7 +177,7 @@ func TestNumbersInAnInterface(t *testing.T) {
 	v := mixed{map[string]box[any]{"a": {id}}, []*box[[]any]{{[]any{id, 1.0, float64(1 << 60)}}, nil}, id, `" 1152921504606847000`, "1"}
 	assert.Equal(t, v, roundTrip(t, v))
 
-	_, err := codec.JSON{}.Marshal([]any{float64(1 << 60), 1152921504606847000})
+	_, err := codec.JSON{}.Marshal([]any{float64(1 << 60), int64(1152921504606847000)})
 	require.ErrorContains(t, err, "cannot tell apart")
 }
 
@@ -193,7 +193,7 @@ func TestIntegerThatAnUnmarshalerWouldRoundIsRefused(t *testing.T) {
 	}
 	fine := job{1<<53 + 1, args{"n": 7.0, "large": float64(1 << 60)}}
 	assert.Equal(t, fine, roundTrip(t, fine))
-	_, err := codec.JSON{}.Marshal(job{Args: args{"id": 1<<53 + 1}})
+	_, err := codec.JSON{}.Marshal(job{Args: args{"id": int64(1<<53 + 1)}})
 	require.ErrorContains(t, err, "would round 9007199254740993")
 }
 
