@@ -180,6 +180,13 @@ func (s *watchedStore) counts() [2]int {
 	return [2]int{len(s.stored), s.readKeys}
 }
 
+// largestCommit returns the most bytes of bodies, and the most changes, that one had.
+func (s *watchedStore) largestCommit() (bytes, changes int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.largest, s.mostOps
+}
+
 func (s *watchedStore) Commit(changes []journal.Change) error {
 	time.Sleep(time.Millisecond)
 	s.mu.Lock()
@@ -275,8 +282,9 @@ func TestFloodsMakeBoundedCommits(t *testing.T) {
 		assert.Equal(t, count, purged)
 
 		assert.Zero(t, s.counts()[0])
-		assert.Less(t, s.largest, 5<<20)
-		assert.Less(t, s.mostOps, count/2)
+		bytes, changes := s.largestCommit()
+		assert.Less(t, bytes, 5<<20)
+		assert.Less(t, changes, count/2)
 	})
 }
 
@@ -350,7 +358,8 @@ func TestBacklogThatIsRejectedFasterThanItIsWrittenStaysOnDisk(t *testing.T) {
 
 					s.room.Store(4 * count)
 					time.Sleep(time.Minute)
-					assert.Less(t, s.largest, count*size/3, "bytes in one commit")
+					bytes, _ := s.largestCommit()
+					assert.Less(t, bytes, count*size/3, "bytes in one commit")
 					for i := range count {
 						l, _, err := bridge.Root.Server(b).Take(t.Context(), "b")
 						require.NoError(t, err)

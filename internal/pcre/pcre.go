@@ -81,7 +81,11 @@ func translate(pattern string) string {
 	extended := false // under the flag x, white space and # comments are ignored
 	var outer []bool  // the flag outside each open group
 	for pattern != "" {
-		token := nextToken.FindString(pattern)
+		_, size := utf8.DecodeRuneInString(pattern)
+		token := pattern[:size]
+		if strings.Contains(`\[(`, token) { // each search clears some 30 KB, and only these start longer tokens
+			token = nextToken.FindString(pattern)
+		}
 		pattern = pattern[len(token):]
 		switch {
 		case strings.HasPrefix(token, "(?#"), extended && strings.Contains(" \t\n\v\f\r", token):
