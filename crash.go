@@ -44,6 +44,7 @@ func (c *crashes) lent(l *lease, w *worker) {
 	if l.unmarked = 0; l.isStored() {
 		l.unmarked = l.ticket.record.key
 		c.marked.Add(l)
+		c.q.store.keepMark(&l.entry)
 	}
 	l.message.Suspect = c.suspect != nil && l.ticket == c.suspect
 	if l.message.Suspect {

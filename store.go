@@ -278,6 +278,15 @@ func (s *queueStore) update(e *entry) {
 	s.note(journal.UpdateMessage, journal.Record{Key: e.ticket.record.key, State: state})
 }
 
+// keepMark follows the loan of e to a worker. An update of e that is on its way to
+// the store would undo the worker's own mark, so another goes after it.
+func (s *queueStore) keepMark(e *entry) {
+	wasUpdated := e.due > 0 || e.ticket.failures > 0
+	if wasUpdated && (len(s.changes) > 0 || s.pending() != nil) {
+		s.note(journal.MarkDelivered, journal.Record{Key: e.ticket.record.key})
+	}
+}
+
 // moveToBack gives e the last place, for the next update.
 func (s *queueStore) moveToBack(e *entry) {
 	if e.isStored() {

@@ -110,6 +110,7 @@ func (h *held) add(changes []Change) (mayGoAhead bool) {
 		key := c.Record.Key
 		earlier := h.messages[key]
 		switch {
+		case c.Op == MarkDelivered: // it only counts a crash, and is not worth holding
 		case c.Definition != nil:
 			h.definitions = append(h.definitions, c)
 		case c.Op == PutMessage:
