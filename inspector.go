@@ -102,25 +102,6 @@ func (q *queue) following(at location, n int, yield func(*entry) bool) {
 	}
 }
 
-// before is after for a backlog that delivers its newest first.
-func (b *backlog) before(at rank, yield func(*entry) bool) {
-	level, more := int(b.level(at)), b.length > 0
-	if at == 0 {
-		level, at = len(b.levels)-1, math.MaxUint64
-	}
-	for ; more && level >= 0; level, at = level-1, math.MaxUint64 {
-		b.segments.DescendLessOrEqual(&segment{level: uint8(level), from: at}, func(s *segment) bool {
-			if int(s.level) != level {
-				return false
-			}
-			for i, _ := s.search(at); more && i > 0; i-- {
-				more = yield(b.look(s, i-1))
-			}
-			return more
-		})
-	}
-}
-
 // listInFlight leaves out the bodies, which their handlers may be changing.
 func (q *queue) listInFlight(after bridge.Position, n int, visit func(*bridge.Waiting)) (last bridge.Position, more bool) {
 	var all []bridge.Waiting

@@ -385,23 +385,31 @@ func (b *backlog) after(at rank, yield func(*entry) bool) {
 	})
 }
 
-// all yields the entries in delivery order.
-func (b *backlog) all(yield func(*entry) bool) {
-	if !b.newestFirst || b.length == 0 {
-		b.after(0, yield)
-		return
+// before is after for a backlog that delivers its newest first.
+func (b *backlog) before(at rank, yield func(*entry) bool) {
+	level, more := int(b.level(at)), b.length > 0
+	if at == 0 {
+		level, at = len(b.levels)-1, math.MaxUint64
 	}
-	more := true
-	for level := len(b.levels) - 1; more && level >= 0; level-- {
-		b.segments.DescendLessOrEqual(&segment{level: uint8(level), from: math.MaxUint64}, func(s *segment) bool {
+	for ; more && level >= 0; level, at = level-1, math.MaxUint64 {
+		b.segments.DescendLessOrEqual(&segment{level: uint8(level), from: at}, func(s *segment) bool {
 			if int(s.level) != level {
 				return false
 			}
-			for i := s.len() - 1; more && i >= 0; i-- {
-				more = yield(b.look(s, i))
+			for i, _ := s.search(at); more && i > 0; i-- {
+				more = yield(b.look(s, i-1))
 			}
 			return more
 		})
+	}
+}
+
+// all yields the entries in delivery order.
+func (b *backlog) all(yield func(*entry) bool) {
+	if b.newestFirst {
+		b.before(0, yield)
+	} else {
+		b.after(0, yield)
 	}
 }
 

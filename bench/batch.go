@@ -2,14 +2,11 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"runtime/metrics"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
-	"github.com/riverqueue/river/rivermigrate"
 
 	"github.com/warren/warren"
 )
@@ -94,12 +91,8 @@ func importWithRiver() []float64 {
 	const together = 1000
 	path, remove := scratchFile()
 	defer remove()
-	db := must(sql.Open("sqlite", "file:"+path+"?_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"))
+	client, db := openRiver(path)
 	defer db.Close()
-	db.SetMaxOpenConns(1) // as River advises for SQLite
-	driver := riversqlite.New(db)
-	must(must(rivermigrate.New(driver, nil)).Migrate(ctx, rivermigrate.DirectionUp, nil))
-	client := must(river.NewClient(driver, &river.Config{}))
 
 	n, jobs := scaled(50_000), make([]river.InsertManyParams, together)
 	for i := range jobs {

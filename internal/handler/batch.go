@@ -3,7 +3,6 @@ package handler
 import (
 	"context"
 	"errors"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -117,10 +116,7 @@ func (r *batchRunner) run() {
 			r.end()
 			return
 		}
-		go func(err error) {
-			r.settle(err)
-			r.run()
-		}(&errs.Panic{Value: "runtime.Goexit", Stack: debug.Stack()})
+		goOnAfterGoexit(r.settle, r.run)
 	}()
 	for len(r.parts) > 0 || !r.isLast {
 		last := len(r.parts) - 1

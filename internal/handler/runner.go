@@ -37,11 +37,7 @@ func (r *Runner) run() {
 			r.end()
 			return
 		}
-		// The handler ended the goroutine, as t.FailNow does.
-		go func(err error) {
-			r.settle(err)
-			r.run()
-		}(&errs.Panic{Value: "runtime.Goexit", Stack: debug.Stack()})
+		goOnAfterGoexit(r.settle, r.run)
 	}()
 	for {
 		l, err := c.feed.Next(r.number)
@@ -52,6 +48,16 @@ func (r *Runner) run() {
 		r.Lease = l
 		r.settle(c.job.Handle.Protected(r.NextCall(), l.Message(), r))
 	}
+}
+
+// goOnAfterGoexit is for a runner whose handler has ended its goroutine, as t.FailNow
+// does. Another goroutine fails the call, and runs on.
+func goOnAfterGoexit(settle func(error), run func()) {
+	err := &errs.Panic{Value: "runtime.Goexit", Stack: debug.Stack()}
+	go func() {
+		settle(err)
+		run()
+	}()
 }
 
 // settle ends the running call, which returned err.
