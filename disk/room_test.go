@@ -199,6 +199,7 @@ func TestFullDiskIsNeverStuck(t *testing.T) {
 		}
 		assert.NotZero(t, slices.Max(resumed[1:]), "seed %d: the room that was freed is never used", seed)
 		commitEach(t, s, live, remove)
+		require.NoError(t, s.flush()) // a round of maintenance moves only one of the log's two segments
 		require.NoError(t, s.tidy(true))
 		assert.True(t, publish(), "seed %d", seed)
 	}
