@@ -3,9 +3,13 @@ package main
 import (
 	"container/heap"
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/warren/warren"
 )
@@ -13,10 +17,10 @@ import (
 const million = 1_000_000
 
 func init() {
+	registerMemory("memory", "", nil)
+	registerMemory("memory-header", ", with the same header", func(int) string { return "acme" })
+	registerMemory("memory-own-header", ", each with a header of its own", func(i int) string { return fmt.Sprintf("%032x", i) })
 	register(benchmark{
-		name: "backlog/memory", about: "1M waiting messages", metrics: []string{"bytes/message, less the body"}, maxRounds: 1,
-		contenders: []contender{{name: "warren", run: warrenMemory}, {"JetStream", jetStreamMemory, []float64{0.5}}},
-	}, benchmark{
 		name: "backlog/priorities", about: "1M messages over 10 priorities, filled and then drained", metrics: []string{"ns/message"},
 		contenders: []contender{{name: "warren", run: warrenPriorities}, {"container/heap and a mutex", heapPriorities, []float64{0.5}}},
 	}, benchmark{
@@ -44,25 +48,44 @@ func init() {
 	}
 }
 
-func warrenMemory() []float64 {
+// registerMemory takes the value of each message's header, or nil for none.
+func registerMemory(name, with string, header func(i int) string) {
+	register(benchmark{
+		name: "backlog/" + name, about: "1M waiting messages" + with, metrics: []string{"bytes/message, less the body"}, maxRounds: 1,
+		contenders: []contender{
+			{name: "warren", run: func() []float64 { return warrenMemory(header) }},
+			{"JetStream", func() []float64 { return jetStreamMemory(header) }, []float64{0.5}},
+		},
+	})
+}
+
+func warrenMemory(header func(int) string) []float64 {
 	n, b := scaled(million), newBroker(warren.Queue{Name: "events"})
 	defer b.Close()
 	before := liveBytes()
 	for i := range n {
-		check(warren.Publish(ctx, b, "", "events", event{N: i}))
+		var opts []warren.PublishOption
+		if header != nil {
+			opts = append(opts, warren.Header("tenant", header(i)))
+		}
+		check(warren.Publish(ctx, b, "", "events", event{N: i}, opts...))
 	}
 	expect("waiting", b.Stats().Queues["events"].Ready, n)
 	return []float64{(liveBytes()-before)/float64(n) - eventBytes}
 }
 
-func jetStreamMemory() []float64 {
+func jetStreamMemory(header func(int) string) []float64 {
 	n := scaled(million)
 	nc, stop := startNATS(withJetStream)
 	defer stop()
 	js, stream := newWorkStream(nc)
 	before := liveBytes()
 	for i := range n {
-		publishToStream(js, i)
+		m := &nats.Msg{Subject: "created", Data: numbered(i, eventBytes)}
+		if header != nil {
+			m.Header = nats.Header{"tenant": {header(i)}}
+		}
+		must(js.PublishMsgAsync(m, jetstream.WithStallWait(time.Minute)))
 	}
 	<-js.PublishAsyncComplete()
 	expect("waiting", must(stream.Info(ctx)).State.Msgs, uint64(n))

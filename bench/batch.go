@@ -26,6 +26,9 @@ func init() {
 		name: "batch/publish-memory", about: "the most live heap during that", metrics: []string{"MB"}, maxRounds: 1,
 		contenders: []contender{{name: "warren", run: importing(million)}, {"a quarter as many", importing(million / 4), []float64{1.5}}},
 	}, benchmark{
+		name: "batch/flow", about: "flow/1-to-1 with Batch, and ConsumeBatch of 100", metrics: perMessage,
+		contenders: []contender{{name: "warren", run: batchToBatch}, {"buffered channel", flow{1, 1, 1}.channel, []float64{0.5}}},
+	}, benchmark{
 		name: "batch/consume", about: "flow/1-to-1 with ConsumeBatch of 100", metrics: perMessage,
 		contenders: []contender{
 			{name: "warren", run: func() []float64 { return streamTo(consumeBatches) }},
@@ -156,6 +159,26 @@ func streamTo(attach attachFunc) []float64 {
 	})
 }
 
+func batchToBatch() []float64 {
+	return consumeEvents(func(n int, b *warren.Broker, arrived *tally, _ func()) []float64 {
+		consumeBatches(b, arrived)
+		return costEach(n, func() {
+			check(warren.Batch(ctx, b, func(batch warren.Bus) error {
+				publishEvents(batch, n)
+				return nil
+			}))
+			arrived.wait()
+		})
+	})
+}
+
+func publishEvents(bus warren.Bus, n int) {
+	p := warren.NewPublisher[event](bus, "", "events")
+	for i := range n {
+		check(p.Publish(ctx, event{N: i}))
+	}
+}
+
 func backlogTo(attach attachFunc) []float64 {
 	return consumeEvents(func(n int, b *warren.Broker, arrived *tally, publish func()) []float64 {
 		publish()
@@ -170,12 +193,7 @@ func backlogTo(attach attachFunc) []float64 {
 func consumeEvents(measure func(n int, b *warren.Broker, arrived *tally, publish func()) []float64) []float64 {
 	n, b := scaled(4*million), newBroker(warren.Queue{Name: "events"})
 	defer b.Close()
-	p := warren.NewPublisher[event](b, "", "events")
-	cost := measure(n, b, newTally(n, 1), func() {
-		for i := range n {
-			check(p.Publish(ctx, event{N: i}))
-		}
-	})
+	cost := measure(n, b, newTally(n, 1), func() { publishEvents(b, n) })
 	check(b.Idle(ctx))
 	expect("acknowledged", b.Stats().Queues["events"].Acked, uint64(n))
 	return cost

@@ -22,13 +22,17 @@ var perMessage = []string{"ns/message", "allocations"}
 type flow struct{ publishers, consumers, queues int }
 
 func init() {
-	for _, n := range []int{1, 4} {
+	for _, size := range []struct {
+		n         int
+		ofChannel float64
+	}{{1, 0.8}, {4, 1}} {
+		n := size.n
 		f := flow{n, n, 1}
 		register(benchmark{
 			name: fmt.Sprintf("flow/%d-to-%d", n, n), about: "publish, route, handle and ack", metrics: perMessage,
 			contenders: []contender{
 				{name: "warren", run: f.publisher},
-				{"buffered channel", f.channel, []float64{1.5}},
+				{"buffered channel", f.channel, []float64{size.ofChannel}},
 				{"cskr/pubsub", f.cskr, []float64{0.5}},
 				{"NATS", f.nats, []float64{0.5}},
 				{"JetStream", f.jetStream, []float64{0.5}},
@@ -41,23 +45,6 @@ func init() {
 		name: "flow/fan-out-to-8", about: "one publish, eight queues", metrics: perMessage,
 		contenders: []contender{{name: "warren", run: fanOut.publisher}, {"cskr/pubsub", fanOut.cskr, []float64{0.5}}, {name: "NATS", run: fanOut.nats}},
 	})
-
-	keys := names("key", 1000)
-	registerVariant("by-name", 2, warren.Queue{}, func(b *warren.Broker, _ *warren.Publisher[event], i int) error {
-		return warren.Publish(ctx, b, "events", "created", event{N: i})
-	})
-	registerVariant("priority", 2, warren.Queue{MaxPriority: 9}, func(_ *warren.Broker, p *warren.Publisher[event], i int) error {
-		return p.Publish(ctx, event{N: i}, warren.Priority(uint8(i%10)))
-	})
-	registerVariant("ttl", 2, warren.Queue{}, func(_ *warren.Broker, p *warren.Publisher[event], i int) error {
-		return p.Publish(ctx, event{N: i}, warren.TTL(time.Hour))
-	})
-	registerVariant("id", 3, warren.Queue{}, func(_ *warren.Broker, p *warren.Publisher[event], i int) error {
-		return p.Publish(ctx, event{N: i}, warren.ID(keys[i%len(keys)]))
-	})
-	registerVariant("group", 3, warren.Queue{}, func(_ *warren.Broker, p *warren.Publisher[event], i int) error {
-		return p.Publish(ctx, event{N: i}, warren.Group(keys[i%len(keys)]))
-	})
 }
 
 func names(prefix string, n int) []string {
@@ -69,17 +56,6 @@ func names(prefix string, n int) []string {
 }
 
 type publishFunc func(b *warren.Broker, p *warren.Publisher[event], i int) error
-
-func registerVariant(name string, atMost float64, q warren.Queue, publish publishFunc) {
-	f := flow{1, 1, 1}
-	register(benchmark{
-		name: "flow/" + name, about: "flow/1-to-1 with that feature", metrics: perMessage,
-		contenders: []contender{
-			{name: "warren", run: func() []float64 { return f.warren(q, publish) }},
-			{"a plain message", f.publisher, []float64{atMost}},
-		},
-	})
-}
 
 // time publishes n messages and waits until each queue has handled them all.
 func (f flow) time(n int, arrived *tally, publish func(i int)) []float64 {

@@ -15,7 +15,7 @@ func init() {
 		name: "latency/rpc", about: "one call at a time", metrics: []string{"p50 ns"},
 		contenders: []contender{
 			{name: "warren", run: warrenRPC},
-			{"channel round trip", channelRPC, []float64{4}},
+			{"channel round trip", channelRPC, []float64{3}},
 			{"Watermill", watermillRPC, []float64{0.5}},
 			{name: "NATS", run: natsRPC},
 		},
@@ -82,15 +82,16 @@ func natsRPC() []float64 {
 	})
 }
 
-// wakeUps sends at a steady pace. consume starts a consumer and returns how to reach it.
-func wakeUps(consume func(handle func(event)) (send func(event))) []float64 {
+// wakeUps sends at a steady pace.
+func wakeUps(by carrier) []float64 {
 	const interval = 100 * time.Microsecond
 	samples, start := make([]float64, scaled(10_000)), time.Now()
 	arrived := newTally(len(samples), 1)
-	send := consume(func(e event) {
+	send, stop := by(func(e event) {
 		samples[e.N] = float64(int64(time.Since(start)) - e.At)
 		arrived.add(e.N)
 	})
+	defer stop()
 	for i := range samples {
 		due := time.Since(start) + interval
 		now := time.Since(start)
@@ -103,31 +104,9 @@ func wakeUps(consume func(handle func(event)) (send func(event))) []float64 {
 	return []float64{percentile(samples, 50), percentile(samples, 99)}
 }
 
-func warrenWakeUp() []float64 {
-	b := newBroker(warren.Queue{Name: "events"})
-	defer b.Close()
-	return wakeUps(func(handle func(event)) func(event) {
-		must(warren.Consume(ctx, b, "events", func(_ context.Context, m warren.Message[event]) error {
-			handle(m.Body)
-			return nil
-		}))
-		p := warren.NewPublisher[event](b, "", "events")
-		return func(e event) { check(p.Publish(ctx, e)) }
-	})
-}
+func warrenWakeUp() []float64 { return wakeUps(warrenCarrier) }
 
-func channelWakeUp() []float64 {
-	events := make(chan event, channelBuffer)
-	defer close(events)
-	return wakeUps(func(handle func(event)) func(event) {
-		go func() {
-			for e := range events {
-				handle(e)
-			}
-		}()
-		return func(e event) { events <- e }
-	})
-}
+func channelWakeUp() []float64 { return wakeUps(channelCarrier) }
 
 func startUps(n int, once func(arrived *tally)) []float64 {
 	return []float64{nanosEach(n, func() {

@@ -68,9 +68,9 @@ func liveBytes() float64 {
 	return float64(stats.HeapAlloc)
 }
 
-func percentile(samples []float64, p int) float64 {
+func percentile(samples []float64, p float64) float64 {
 	slices.Sort(samples)
-	return samples[min(len(samples)*p/100, len(samples)-1)]
+	return samples[min(int(float64(len(samples))*p/100), len(samples)-1)]
 }
 
 // inParallel runs work for each of the numbers below n, shared among goroutines.

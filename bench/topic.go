@@ -10,12 +10,20 @@ import (
 	"github.com/warren/warren"
 )
 
-const topicBindings, topicKeys, topicQueues = 10_000, 100_000, 100
+const topicBindings, topicKeys = 10_000, 100_000
 
 func init() {
+	registerTopic(8, 0.25)
+	registerTopic(100, 0.5)
+}
+
+func registerTopic(queues int, atMost float64) {
 	register(benchmark{
-		name: "topic/10000-bindings", about: "10,000 wildcard bindings to 100 queues, and 100,000 keys in random order", metrics: perMessage,
-		contenders: []contender{{name: "warren", run: warrenTopic}, {"NATS", natsTopic, []float64{0.5}}},
+		name: fmt.Sprintf("topic/%d-queues", queues), about: "10,000 wildcard bindings, and 100,000 keys in random order", metrics: perMessage,
+		contenders: []contender{
+			{name: "warren", run: func() []float64 { return warrenTopic(queues) }},
+			{"NATS", func() []float64 { return natsTopic(queues) }, []float64{atMost}},
+		},
 	})
 }
 
@@ -36,7 +44,7 @@ func shuffledKeys() []string {
 	return keys
 }
 
-func warrenTopic() []float64 {
+func warrenTopic(topicQueues int) []float64 {
 	n, keys, queues := scaled(1_000_000), shuffledKeys(), names("queue", topicQueues)
 	arrived := newTally(n, 1)
 	b := newBroker(warren.Exchange{Name: "events", Kind: warren.Topic})
@@ -54,7 +62,7 @@ func warrenTopic() []float64 {
 	return flow{publishers: 1}.time(n, arrived, func(i int) { check(warren.Publish(ctx, b, "events", keys[i%topicKeys], event{N: i})) })
 }
 
-func natsTopic() []float64 {
+func natsTopic(topicQueues int) []float64 {
 	n, keys := scaled(500_000), shuffledKeys()
 	arrived := newTally(n, 1)
 	nc, stop := startNATS(nil)
