@@ -27,6 +27,6 @@ func (w *walk) holds(b *Broker, x *exchange, env *message.Envelope) bool {
 }
 
 func askedDelay(env *message.Envelope) time.Duration {
-	delay, _ := amqpmap.ParseDelay(env.Read().Headers[amqpmap.HeaderDelay])
+	delay, _ := amqpmap.ParseDelay(env.Header(amqpmap.HeaderDelay))
 	return delay
 }

@@ -42,8 +42,10 @@ func (c *busCore) throughPublishHooks(ctx context.Context, p *message.Publishing
 		properties.Headers = make(map[string]any)
 	}
 	next := func(ctx context.Context) (err error) {
-		was := env.Read()
-		o := publishOptions{terms: p.Terms, group: env.Group, details: &message.Details{Deadline: was.Deadline, Cause: was.Cause}}
+		o := publishOptions{terms: p.Terms, group: env.Group}
+		if was := env.Details; was != nil {
+			o.details = &message.Details{Deadline: was.Deadline, Cause: was.Cause}
+		}
 		o.terms.Priority = 0
 		o.merge(&properties)
 		final := message.Publishing{Body: p.Body, Terms: o.terms}

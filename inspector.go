@@ -185,9 +185,10 @@ func (a adapter) DiscardChosen(ctx context.Context, queue string, chosen func(*b
 
 func (a adapter) Inject(ctx context.Context, p *message.Publishing) ([]string, error) {
 	env, sealed := p.Envelope, *p
-	o := publishOptions{terms: p.Terms, id: env.ID, group: env.Group, details: env.Details}
+	o := publishOptions{terms: p.Terms, id: env.ID, group: env.Group, headers: env.Headers, details: env.Details}
+	o.makeRoom(0) // so that they are checked
 	data, _ := p.Body.([]byte)
-	sealed.Envelope = new(message.Envelope)
+	sealed.Envelope = o.room
 	if err := cmp.Or(o.seal(sealed.Envelope, env.Exchange, env.Key), a.b.bus.coder.CheckSize(len(data))); err != nil {
 		return nil, err
 	}

@@ -62,7 +62,7 @@ func (m Message[T]) Group() string { return m.about.envelope().Group }
 
 // Header returns a copy of one header, or nil.
 func (m Message[T]) Header(name string) any {
-	return message.CopyValue(m.about.env.Read().Headers[name])
+	return message.CopyValue(m.about.env.Header(name))
 }
 
 // Properties returns a copy of the properties, headers included.
@@ -102,7 +102,13 @@ type Properties struct {
 
 func propertiesOf(env *message.Envelope, priority uint8) Properties {
 	d := env.Read()
-	headers, _ := message.CopyValue(d.Headers).(map[string]any)
+	var headers map[string]any
+	if len(env.Headers) > 0 {
+		headers = make(map[string]any, len(env.Headers))
+	}
+	for _, h := range env.Headers {
+		headers[h.Name] = message.CopyValue(h.Value)
+	}
 	return Properties{
 		ID: env.ID, CorrelationID: d.CorrelationID, ReplyTo: d.ReplyTo, Type: d.Type, AppID: d.AppID, UserID: d.UserID,
 		ContentType: d.ContentType, ContentEncoding: d.ContentEncoding,

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"maps"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -65,7 +64,10 @@ func NewPublisher[T any](bus Bus, exchange, key string, opts ...PublishOption) *
 		p.envelope, p.err = fixed.envelope(exchange, key)
 	}
 	p.isPlain = !needsInspection[T]() && p.defaults.terms == message.Terms{Mandatory: p.defaults.terms.Mandatory}
-	p.defaults.borrowed, p.defaults.addressed = true, false
+	if p.err == nil {
+		p.defaults.headers = p.envelope.Headers
+	}
+	p.defaults.room, p.defaults.borrowed, p.defaults.addressed = nil, true, false
 	return p
 }
 
@@ -233,6 +235,8 @@ func WithProperties(p Properties) PublishOption {
 type publishOptions struct {
 	terms     message.Terms
 	id, group string
+	headers   []message.Header  // a Publisher's, until there is room
+	room      *message.Envelope // nil until a header is added
 	details   *message.Details
 	batch     *batch // that the message goes through, or nil
 	borrowed  bool   // details are a Publisher's, and must be copied before a change
@@ -262,7 +266,10 @@ func (o *publishOptions) apply(opts []PublishOption) {
 		case optionGroup:
 			o.group, o.addressed = opt.text, true
 		case optionHeader:
-			o.setHeader(opt.text, opt.value)
+			if o.room == nil {
+				o.makeRoom(countHeaders(opts))
+			}
+			o.headers = append(o.headers, message.Header{Name: opt.text, Value: opt.value})
 		case optionProperties:
 			p, _ := opt.value.(*Properties)
 			o.merge(p)
@@ -276,39 +283,54 @@ func (o *publishOptions) own() *message.Details {
 		o.details = new(message.Details)
 	} else if o.borrowed {
 		copied := *o.details
-		copied.Headers = maps.Clone(copied.Headers)
 		o.details = &copied
 	}
-	o.borrowed, o.addressed = false, true
+	o.borrowed = false
 	return o.details
 }
 
-func (o *publishOptions) setHeader(name string, value any) {
-	details := o.own()
-	if details.Headers == nil {
-		details.Headers = make(map[string]any)
+// makeRoom gives the message headers of its own, with room for more.
+func (o *publishOptions) makeRoom(more int) {
+	o.room, o.addressed = message.NewEnvelope(len(o.headers)+more), true
+	o.headers = append(o.room.Headers, o.headers...)
+}
+
+func countHeaders(opts []PublishOption) (n int) {
+	for i := range opts {
+		if opts[i].kind == optionHeader {
+			n++
+		}
 	}
-	details.Headers[name] = value
+	return n
 }
 
 func (o *publishOptions) merge(p *Properties) {
+	o.id, o.terms.Priority, o.addressed = cmp.Or(p.ID, o.id), cmp.Or(p.Priority, o.terms.Priority), true
+	if o.room == nil && len(p.Headers) > 0 {
+		o.makeRoom(len(p.Headers))
+	}
+	for name, value := range p.Headers {
+		o.headers = append(o.headers, message.Header{Name: name, Value: value})
+	}
+	if p.Timestamp.IsZero() && cmp.Or(p.CorrelationID, p.ReplyTo, p.Type, p.AppID, p.UserID, p.ContentType, p.ContentEncoding) == "" {
+		return
+	}
 	to := o.own()
-	o.id, o.terms.Priority = cmp.Or(p.ID, o.id), cmp.Or(p.Priority, o.terms.Priority)
 	to.CorrelationID, to.ReplyTo = cmp.Or(p.CorrelationID, to.CorrelationID), cmp.Or(p.ReplyTo, to.ReplyTo)
 	to.Type, to.AppID, to.UserID = cmp.Or(p.Type, to.Type), cmp.Or(p.AppID, to.AppID), cmp.Or(p.UserID, to.UserID)
 	to.ContentType, to.ContentEncoding = cmp.Or(p.ContentType, to.ContentType), cmp.Or(p.ContentEncoding, to.ContentEncoding)
 	if !p.Timestamp.IsZero() {
 		to.Timestamp = p.Timestamp
 	}
-	for name, value := range p.Headers {
-		o.setHeader(name, value)
-	}
 }
 
 // envelope checks the publishOptions and returns an envelope that shares nothing with
 // the caller's values.
 func (o *publishOptions) envelope(exchange, key string) (*message.Envelope, error) {
-	env := new(message.Envelope)
+	env := o.room
+	if env == nil {
+		env = new(message.Envelope)
+	}
 	return env, o.seal(env, exchange, key)
 }
 
@@ -317,7 +339,8 @@ func (o *publishOptions) seal(env *message.Envelope, exchange, key string) error
 	if err := o.check(key); err != nil {
 		return errs.Errorf("publishing to exchange %q with key %.64q: %w", exchange, key, err)
 	}
-	env.Exchange, env.Key, env.ID, env.Group, env.Details = exchange, key, o.id, o.group, o.details
+	env.Exchange, env.Key, env.ID, env.Group = exchange, key, o.id, o.group
+	env.Headers, env.Details = o.headers, o.details
 	return nil
 }
 
@@ -329,12 +352,14 @@ func (o *publishOptions) check(key string) (err error) {
 		return errs.Invalid("ID", "Replace and KeepFirst need one")
 	case max(len(key), len(o.id), len(o.group)) > spec.MaxName:
 		return cmp.Or(spec.CheckText("key", key), spec.CheckText("ID", o.id), spec.CheckText("Group", o.group))
-	case o.details == nil || o.borrowed:
-		return nil
+	case o.room != nil:
+		if o.headers, err = message.OwnHeaders(o.headers); err != nil {
+			return errs.Invalid("header", "%v", err)
+		}
 	}
 	p := o.details
-	if p.Headers, err = message.OwnTable(p.Headers); err != nil {
-		return errs.Invalid("header", "%v", err)
+	if p == nil || o.borrowed {
+		return nil
 	}
 	names := [...]string{"CorrelationID", "ReplyTo", "Type", "AppID", "UserID", "ContentType", "ContentEncoding"}
 	for i, text := range [...]string{p.CorrelationID, p.ReplyTo, p.Type, p.AppID, p.UserID, p.ContentType, p.ContentEncoding} {

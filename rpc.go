@@ -99,10 +99,9 @@ func (c *busCore) call(ctx context.Context, to Route, req any, opts []PublishOpt
 func (c *busCore) roundTrip(ctx context.Context, p *message.Publishing) (message.Message, error) {
 	deadline := p.Envelope.Details.Deadline
 	reply, err := c.transport.Call(ctx, p)
-	details := reply.Envelope.Read()
-	if text, failed := details.Headers[message.HeaderError].(string); err == nil && failed {
-		code, _ := details.Headers[message.HeaderErrorCode].(string)
-		err = &RemoteError{code, text, details.Cause}
+	if text, failed := reply.Envelope.Header(message.HeaderError).(string); err == nil && failed {
+		code, _ := reply.Envelope.Header(message.HeaderErrorCode).(string)
+		err = &RemoteError{code, text, reply.Envelope.Read().Cause}
 	}
 	// At the deadline the request expires and the handler gives up, and either
 	// may be quicker than the context.
@@ -267,6 +266,6 @@ func replyTo(request *message.Details, resp any, failure error) *message.Publish
 		text, details.Cause = errs.Text(errors.New(remote.Message)), remote.cause
 	}
 	reply.Body, details.ContentType = []byte(text), "text/plain"
-	details.Headers = map[string]any{message.HeaderError: text, message.HeaderErrorCode: code}
+	reply.envelope.Headers = message.HeadersOf(map[string]any{message.HeaderError: text, message.HeaderErrorCode: code})
 	return &reply.Publishing
 }

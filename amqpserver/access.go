@@ -146,7 +146,7 @@ func (c *conn) permitBinding(b spec.Binding) error {
 // permitHolder checks a client's own headerDelayedBy. If the message is delayed as a dead
 // letter, the exchange that it names will route it.
 func (c *conn) permitHolder(env *message.Envelope) error {
-	holder, given := env.Details.Headers[headerDelayedBy].(string)
+	holder, given := env.Header(headerDelayedBy).(string)
 	if !given {
 		return nil
 	}

@@ -3,7 +3,6 @@ package amqpserver
 import (
 	"bytes"
 	"errors"
-	"maps"
 
 	"github.com/warren/warren/internal/amqp/amqpmap"
 	"github.com/warren/warren/internal/bridge"
@@ -23,7 +22,7 @@ const headerDelayedBy = "x-warren-delayed-by"
 // what is left to publish now, which is p itself if there is no such exchange.
 func (ch *channel) holdIfDelayed(p *message.Publishing) (rest *message.Publishing, r receipt, err error) {
 	c, env := ch.conn, p.Envelope
-	value, given := env.Details.Headers[amqpmap.HeaderDelay]
+	value, given := env.Headers.Lookup(amqpmap.HeaderDelay)
 	if !given {
 		return p, r, nil
 	}
@@ -68,12 +67,11 @@ func (ch *channel) holdIfDelayed(p *message.Publishing) (rest *message.Publishin
 }
 
 func heldBy(exchange string, env *message.Envelope) *message.Envelope {
-	if _, forged := env.Details.Headers[headerDelayedBy]; exchange == env.Exchange && !forged {
+	if _, forged := env.Headers.Lookup(headerDelayedBy); exchange == env.Exchange && !forged {
 		return env
 	}
 	env = env.Fork()
-	env.Details.Headers = maps.Clone(env.Details.Headers)
-	env.Details.Headers[headerDelayedBy] = exchange
+	env.Headers = env.Headers.With(headerDelayedBy, exchange)
 	return env
 }
 
@@ -82,19 +80,17 @@ func heldBy(exchange string, env *message.Envelope) *message.Envelope {
 func fallenDue(engine bridge.Server, m *message.Message) *message.Publishing {
 	env := m.Envelope.Fork()
 	d := env.Details
-	delay, _ := amqpmap.ParseDelay(d.Headers[amqpmap.HeaderDelay])
+	delay, _ := amqpmap.ParseDelay(env.Header(amqpmap.HeaderDelay))
 	if delay == 0 {
 		return nil
 	}
 	holders := []string{env.Exchange}
-	if holder, ok := d.Headers[headerDelayedBy].(string); ok {
+	if holder, ok := env.Header(headerDelayedBy).(string); ok {
 		holders[0] = holder
 	} else if x, _ := engine.Exchange(env.Exchange); !x.Delayed && len(d.Deaths) > 0 {
 		_, holders = route(engine, env.Exchange, env, true) // the broker does not note who holds a dead letter
 	}
-	d.Headers = maps.Clone(d.Headers)
-	delete(d.Headers, headerDelayedBy)
-	d.Headers[amqpmap.HeaderDelay] = -delay.Milliseconds()
+	env.Headers = env.Headers.Without(headerDelayedBy).With(amqpmap.HeaderDelay, -delay.Milliseconds())
 	if d.Wire != nil {
 		d.Wire = propertiesOf(m, env, false).Append(nil)
 	}

@@ -2,8 +2,6 @@ package dashboard
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/warren/warren/internal/bridge"
@@ -168,17 +166,17 @@ func (m *messageView) reveal(w *bridge.Waiting, sample bodySample, now time.Time
 		m.Facts = append(m.Facts, fact{Name: "Timestamp", Time: &t})
 	}
 	const mostHeaders, mostHeaderBytes = 50, 512
-	names := slices.Sorted(maps.Keys(d.Headers))
-	for _, name := range names[:min(mostHeaders, len(names))] {
-		header := fact{Name: spell(name), Value: readable(clip(valueInWords(d.Headers[name]), mostHeaderBytes))}
-		if t, ok := d.Headers[name].(time.Time); ok {
+	headers := w.Envelope.Headers
+	for _, h := range headers[:min(mostHeaders, len(headers))] {
+		header := fact{Name: spell(h.Name), Value: readable(clip(valueInWords(h.Value), mostHeaderBytes))}
+		if t, ok := h.Value.(time.Time); ok {
 			at := momentOf(t, now)
 			header.Time = &at
 		}
 		m.Headers = append(m.Headers, header)
 	}
-	if len(names) > mostHeaders {
-		m.Headers = append(m.Headers, fact{Name: "…", Value: count(len(names)-mostHeaders) + " more"})
+	if len(headers) > mostHeaders {
+		m.Headers = append(m.Headers, fact{Name: "…", Value: count(len(headers)-mostHeaders) + " more"})
 	}
 }
 

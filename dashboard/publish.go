@@ -96,7 +96,7 @@ func (v publishView) publishing() (*message.Publishing, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, given := env.Details.Headers[amqpmap.HeaderDelay]; given {
+	if _, given := env.Headers.Lookup(amqpmap.HeaderDelay); given {
 		return nil, problem{http.StatusBadRequest, "Only AMQP clients delay a message by x-delay. Use the Delay field."}
 	}
 	delay, err := time.ParseDuration(cmp.Or(v.Delay, "0"))

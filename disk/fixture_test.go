@@ -165,10 +165,10 @@ func version1Sample() stored {
 		},
 		{Queue: "other", Reason: "expired", Count: 1},
 	}
-	full := &message.Envelope{Exchange: "events", Key: "created", ID: "id", Group: "group", Details: &message.Details{
+	full := &message.Envelope{Exchange: "events", Key: "created", ID: "id", Group: "group", Headers: message.HeadersOf(everyValue()), Details: &message.Details{
 		CorrelationID: "correlation", ReplyTo: "reply", Type: "type", AppID: "app", UserID: "user",
 		ContentType: "text/plain", ContentEncoding: "identity", Timestamp: time.Unix(1700000002, 3).UTC(),
-		Headers: everyValue(), Deaths: deaths, CC: []string{"cc"}, BCC: []string{"bcc", "bcc2"},
+		Deaths: deaths, CC: []string{"cc"}, BCC: []string{"bcc", "bcc2"},
 		Expiration: "1000", Deadline: time.Unix(0, far), Transient: true, // which a quorum queue ignores
 	}}
 	bare := &message.Envelope{Key: "jobs"}

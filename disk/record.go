@@ -140,20 +140,27 @@ func readIdentity(encoded []byte) (id, group []byte, err error) {
 	return id, group, c.end()
 }
 
-// labelOf codes the rest of an envelope.
+// labelOf codes the rest of an envelope. In the format, the headers are among the details.
 func (c *coder) labelOf(e *message.Envelope) {
 	c.texts(&e.Exchange, &e.Key)
-	pointer(c, &e.Details, (*coder).details)
+	present := e.Details != nil || e.Headers != nil
+	if c.flags(&present); !present {
+		return
+	}
+	if c.reading {
+		e.Details = new(message.Details)
+	}
+	c.details(e.Read(), &e.Headers)
 }
 
-func (c *coder) details(d *message.Details) {
+func (c *coder) details(d *message.Details, headers *message.Headers) {
 	c.texts(&d.CorrelationID, &d.ReplyTo, &d.Type, &d.AppID, &d.UserID, &d.ContentType, &d.ContentEncoding, &d.Expiration)
 	c.time(&d.Timestamp)
 	c.time(&d.Deadline)
 	c.textList(&d.CC)
 	c.textList(&d.BCC)
 	c.flags(&d.Transient)
-	c.table(&d.Headers, 0)
+	c.fields(headers, 0)
 	list(c, &d.Deaths, (*coder).death)
 	c.additions(
 		addition{1, d.FailedDeliveries != 0, func(c *coder) { signed(c, &d.FailedDeliveries) }},

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/warren/warren/internal/message"
@@ -46,28 +45,24 @@ var errTooDeep = fmt.Errorf("%w: a table is nested too deep", errMalformed)
 
 // table writes the names in order, so that equal tables are equal bytes.
 func (c *coder) table(table *map[string]any, depth int) {
-	n, present := c.length(len(*table), *table != nil)
-	if !present {
-		return
+	fields := message.HeadersOf(*table)
+	if fields == nil && *table != nil {
+		fields = message.Headers{}
 	}
-	if c.reading {
-		*table = make(map[string]any, n)
-		for range n {
-			var name string
-			c.text(&name)
-			(*table)[name] = c.value(nil, depth)
+	if c.fields(&fields, depth); c.reading && fields != nil {
+		if *table = fields.Table(); *table == nil {
+			*table = map[string]any{}
 		}
-		return
 	}
-	names := make([]string, 0, 16)
-	for name := range *table {
-		names = append(names, name)
-	}
-	slices.Sort(names)
-	for _, name := range names {
-		c.text(&name)
-		c.value((*table)[name], depth)
-	}
+}
+
+func (c *coder) fields(fields *message.Headers, depth int) {
+	list(c, (*[]message.Header)(fields), func(c *coder, field *message.Header) {
+		c.text(&field.Name)
+		if read := c.value(field.Value, depth); c.reading {
+			field.Value = read
+		}
+	})
 }
 
 // value writes v, or returns what it reads.

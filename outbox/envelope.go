@@ -74,7 +74,7 @@ func encodeEnvelope(p *message.Publishing) (_ string, err error) {
 	if !d.Timestamp.IsZero() {
 		e.Timestamp = encodeTime(d.Timestamp)
 	}
-	if e.Headers, err = encodeTable(d.Headers); err != nil {
+	if e.Headers, err = encodeTable(env.Headers.Table()); err != nil {
 		return "", errs.Invalid("header", "%v", err)
 	}
 	data, err := json.Marshal(&e)
@@ -106,7 +106,9 @@ func decodeEnvelope(stored string) (p message.Publishing, _ error) {
 		err = cmp.Or(err, d.Timestamp.UnmarshalBinary(e.Timestamp))
 	}
 	if err == nil {
-		d.Headers, err = decodeTable(e.Headers)
+		var table map[string]any
+		table, err = decodeTable(e.Headers)
+		p.Envelope.Headers = message.HeadersOf(table)
 	}
 	if err != nil {
 		return p, fmt.Errorf("its envelope cannot be read: %w", err)

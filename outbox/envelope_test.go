@@ -24,16 +24,15 @@ func version1() []message.Publishing {
 			Envelope: &message.Envelope{Exchange: "shop", Key: "größe\x00\xff\"\\", ID: "7", Group: "ann", Details: &message.Details{
 				CorrelationID: "c", ReplyTo: "r", Type: "t", AppID: "a", UserID: "u", ContentType: "application/json", ContentEncoding: "gzip",
 				Timestamp: noon,
-				Headers: map[string]any{
-					"": nil, "\xfe": "\xfd", "bool": true, "int": -1, "int8": int8(-8), "int16": int16(-16), "int32": int32(-32),
-					"int64": int64(math.MinInt64), "uint": uint(1), "uint8": uint8(8), "uint16": uint16(16), "uint32": uint32(32),
-					"uint64": uint64(math.MaxUint64), "float32": float32(0.1), "float64": 1e-300, "infinite": math.Inf(-1),
-					"duration": time.Minute, "decimal": message.Decimal{Scale: 2, Value: -1999}, "time": noon,
-					"bytes": []byte{0, 255}, "strings": []string{"a", ""}, "list": []any{1, "b", []any{}}, "table": map[string]any{"in": uint8(1)},
-					"empty": []any{[]byte{}, []string{}, map[string]any{}, ""},
-					"nil":   []any{[]byte(nil), []string(nil), []any(nil), map[string]any(nil)},
-				},
-			}},
+			}, Headers: message.HeadersOf(map[string]any{
+				"": nil, "\xfe": "\xfd", "bool": true, "int": -1, "int8": int8(-8), "int16": int16(-16), "int32": int32(-32),
+				"int64": int64(math.MinInt64), "uint": uint(1), "uint8": uint8(8), "uint16": uint16(16), "uint32": uint32(32),
+				"uint64": uint64(math.MaxUint64), "float32": float32(0.1), "float64": 1e-300, "infinite": math.Inf(-1),
+				"duration": time.Minute, "decimal": message.Decimal{Scale: 2, Value: -1999}, "time": noon,
+				"bytes": []byte{0, 255}, "strings": []string{"a", ""}, "list": []any{1, "b", []any{}}, "table": map[string]any{"in": uint8(1)},
+				"empty": []any{[]byte{}, []string{}, map[string]any{}, ""},
+				"nil":   []any{[]byte(nil), []string(nil), []any(nil), map[string]any(nil)},
+			})},
 			Terms: message.Terms{TTL: spec.Some(time.Hour), At: spec.Some(noon.UnixNano()), Priority: 9, Mandatory: true, Replace: true},
 		},
 		{
@@ -68,7 +67,7 @@ func TestAnyTextAndNumberSurvivesAsASCII(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := string(rapid.SliceOf(rapid.Byte()).Draw(t, "bytes")) + rapid.String().Draw(t, "runes")
 		numbers := []any{rapid.Float64().Draw(t, "f64"), rapid.Float32().Draw(t, "f32"), rapid.Int64().Draw(t, "i64")}
-		want := message.Publishing{Envelope: &message.Envelope{Key: s, Details: &message.Details{Headers: map[string]any{s: numbers}}}}
+		want := message.Publishing{Envelope: &message.Envelope{Key: s, Headers: message.Headers{{Name: s, Value: numbers}}, Details: &message.Details{}}}
 		stored, err := encodeEnvelope(&want)
 		require.NoError(t, err)
 		require.NotRegexp(t, `[^ -~]`, stored)

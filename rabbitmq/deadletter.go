@@ -2,7 +2,6 @@ package rabbitmq
 
 import (
 	"errors"
-	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -79,8 +78,7 @@ func (d *delivery) deadLetterEnvelope(r spec.Rules, death pendingDeath) *message
 	})
 	env.Exchange = r.DeadLetterExchange.Value
 	if r.DeadLetterKey.Set {
-		env.Key, details.Headers = r.DeadLetterKey.Value, maps.Clone(details.Headers)
-		delete(details.Headers, amqpmap.HeaderCC)
+		env.Key, env.Headers = r.DeadLetterKey.Value, env.Headers.Without(amqpmap.HeaderCC)
 	}
 	return env
 }

@@ -82,7 +82,7 @@ func (c *client) checkPublish(e *encoded) error {
 		// It would reach the exchange by a binding, which RabbitMQ allows.
 		return errInternalExchange
 	}
-	return checkValue(e.env.Read().Headers)
+	return checkValue(e.env.Headers.Table())
 }
 
 // dispatch gives send the message, addressed to its exchange or to the delay queues.

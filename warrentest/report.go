@@ -73,7 +73,7 @@ func routesOf(publishes []publish, routed bool) (routes []*route) {
 
 // explain says why an unroutable message was, as far as today's topology shows.
 func (b *Broker) explain(out *strings.Builder, p publish) {
-	headers := warren.WithProperties(warren.Properties{Headers: p.Envelope.Read().Headers})
+	headers := warren.WithProperties(warren.Properties{Headers: p.Envelope.Headers.Table()})
 	e, err := b.Explain(p.Envelope.Exchange, p.Envelope.Key, headers)
 	switch {
 	case err != nil:

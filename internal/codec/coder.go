@@ -3,7 +3,6 @@ package codec
 import (
 	"bytes"
 	"fmt"
-	"maps"
 	"reflect"
 	"strings"
 	"sync"
@@ -24,7 +23,7 @@ type Coder struct {
 	MaxBytes int  // Limits.MessageBytes
 	Remote   bool // its messages come over the wire
 
-	labels sync.Map // Label to *message.Details, shared by messages that have no others
+	labels sync.Map // Label to a *message.Envelope, whose headers and details serve for messages that have no others
 }
 
 // Encode turns a Go value into bytes, and returns an envelope that names its type
@@ -76,39 +75,43 @@ func (c *Coder) CheckSize(size int) error {
 }
 
 func (c *Coder) labelled(env *message.Envelope, label Label) *message.Envelope {
-	if env.Details == nil {
-		if details, ok := c.labels.Load(label); ok {
-			shared := *env
-			shared.Details, _ = details.(*message.Details)
-			return &shared
+	known, ok := c.labels.Load(label)
+	if !ok {
+		headers := message.Headers{{Name: message.HeaderType, Value: label.Name}}
+		if label.Origin != "" {
+			headers = headers.With(headerOrigin, label.Origin)
 		}
+		known, _ = c.labels.LoadOrStore(label, &message.Envelope{Headers: headers, Details: &message.Details{ContentType: c.Format.ContentType()}})
 	}
+	shared, _ := known.(*message.Envelope)
 	own := withoutOrigin(env)
-	own.Details.ContentType = c.Format.ContentType()
-	own.Details.Headers[message.HeaderType] = label.Name
-	if label.Origin != "" {
-		own.Details.Headers[headerOrigin] = label.Origin
+	if own.Details == nil {
+		own.Details = shared.Details
+	} else {
+		own = own.Fork()
+		own.Details.ContentType = shared.Details.ContentType
 	}
-	if env.Details == nil {
-		details := *own.Details
-		c.labels.Store(label, &details)
+	if len(own.Headers) == 0 {
+		own.Headers = shared.Headers
+		return own
+	}
+	for _, h := range shared.Headers {
+		own.Headers = own.Headers.With(h.Name, h.Value)
 	}
 	return own
 }
 
-// withoutOrigin returns a copy of env whose headers may be changed.
+// withoutOrigin returns a copy of env, which shares its details.
 func withoutOrigin(env *message.Envelope) *message.Envelope {
-	own := env.Fork()
-	own.Details.Headers = map[string]any{}
-	maps.Copy(own.Details.Headers, env.Read().Headers)
-	delete(own.Details.Headers, headerOrigin)
-	return own
+	own := *env
+	own.Headers = env.Headers.Without(headerOrigin)
+	return &own
 }
 
 func (c *Coder) labelOf(env *message.Envelope) Label {
 	label := Label{Name: env.TypeName()}
 	if !c.Remote {
-		label.Origin, _ = env.Read().Headers[headerOrigin].(string)
+		label.Origin, _ = env.Header(headerOrigin).(string)
 	}
 	return label
 }
@@ -177,7 +180,7 @@ func (c *Coder) decode(data []byte, env *message.Envelope, want reflect.Type) (a
 	if err != nil {
 		return nil, env, fmt.Errorf("%w: %w", errs.ErrType, err)
 	}
-	if _, ok := env.Read().Headers[headerOrigin]; ok {
+	if env.Header(headerOrigin) != nil {
 		env = withoutOrigin(env)
 	}
 	return body, env, nil

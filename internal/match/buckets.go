@@ -74,10 +74,10 @@ func (m *bucketMatcher[B]) subject(env *message.Envelope) any {
 	d := env.Read()
 	switch {
 	case m.header != "":
-		if t, isTime := d.Headers[m.header].(time.Time); isTime {
+		if t, isTime := env.Header(m.header).(time.Time); isTime {
 			return t.UnixMilli()
 		}
-		return message.Comparable(d.Headers[m.header])
+		return message.Comparable(env.Header(m.header))
 	case m.property == "":
 		return env.Key
 	case m.property == "message_id" && env.ID != "":

@@ -59,9 +59,8 @@ func (m *headersMatcher[B]) Remove(b B) {
 }
 
 func (m *headersMatcher[B]) Match(_ string, env *message.Envelope, into []B) []B {
-	headers := env.Read().Headers
 	unmet := func(c condition) bool {
-		value, present := headers[c.name]
+		value, present := env.Headers.Lookup(c.name)
 		return !present || c.value != nil && c.value != message.Comparable(value)
 	}
 	try := func(c condition) {
@@ -71,10 +70,10 @@ func (m *headersMatcher[B]) Match(_ string, env *message.Envelope, into []B) []B
 			}
 		}
 	}
-	for name, value := range headers {
-		try(condition{name: name})
-		if value != nil {
-			try(condition{name, message.Comparable(value)})
+	for _, h := range env.Headers {
+		try(condition{name: h.Name})
+		if h.Value != nil {
+			try(condition{h.Name, message.Comparable(h.Value)})
 		}
 	}
 	return append(into, m.always.Members()...)

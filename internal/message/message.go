@@ -23,6 +23,7 @@ const ReplyPrefix = "amq.rabbitmq.reply-to."
 type Envelope struct {
 	Exchange, Key string
 	ID, Group     string
+	Headers       Headers
 	Details       *Details // nil for most messages
 }
 
@@ -31,8 +32,7 @@ type Details struct {
 	CorrelationID, ReplyTo, Type, AppID, UserID string
 	ContentType, ContentEncoding                string
 	Timestamp                                   time.Time
-	Headers                                     map[string]any // of the types that CopyTable allows
-	Deaths                                      []Death        // newest first
+	Deaths                                      []Death // newest first
 
 	CC, BCC    []string  // further routing keys
 	Expiration string    // AMQP's property as it was sent; Publishing.TTL has the effect
@@ -62,13 +62,21 @@ func (e *Envelope) Read() *Details {
 	return e.Details
 }
 
+// Header returns the value of one header, or nil. e may be nil.
+func (e *Envelope) Header(name string) any {
+	if e == nil {
+		return nil
+	}
+	return e.Headers.Get(name)
+}
+
 // Weight is about the bytes that e's headers take. Dying does not change it.
 func (e *Envelope) Weight() int {
 	const perHeader = 96
-	if e == nil || e.Details == nil {
+	if e == nil {
 		return 0
 	}
-	return perHeader*len(e.Details.Headers) + 2*len(e.Details.Wire)
+	return perHeader*len(e.Headers) + 2*len(e.Read().Wire)
 }
 
 // HasOneKey reports whether there are no further routing keys.
@@ -188,6 +196,6 @@ func (e *Envelope) IsReply() bool { return e.Exchange == "" && strings.HasPrefix
 
 // TypeName is the name of the Go type that the body was encoded from, if any.
 func (e *Envelope) TypeName() string {
-	name, _ := e.Read().Headers[HeaderType].(string)
+	name, _ := e.Header(HeaderType).(string)
 	return name
 }

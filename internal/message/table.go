@@ -3,7 +3,6 @@ package message
 import (
 	"bytes"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -28,23 +27,9 @@ type Decimal struct {
 // limits or holds what not every bus can carry. The values that it allows are
 // nil, bool, every int and uint, float32, float64, string, []byte, time.Time,
 // time.Duration, Decimal, []string, []any and map[string]any.
-func CopyTable(table map[string]any) (map[string]any, error) { return OwnTable(maps.Clone(table)) }
-
-// OwnTable is CopyTable for a map that is the caller's own, though its values are not.
-func OwnTable(table map[string]any) (map[string]any, error) {
-	if len(table) == 0 {
-		return nil, nil
-	}
-	room := tableRoom(MaxTableBytes)
-	for name, value := range table {
-		if err := room.checkField(name, value, 1); err != nil {
-			return nil, fmt.Errorf("%.64q: %w", name, err)
-		}
-		if kind := reflect.ValueOf(value).Kind(); kind == reflect.Slice || kind == reflect.Map {
-			table[name] = CopyValue(value)
-		}
-	}
-	return table, nil
+func CopyTable(table map[string]any) (map[string]any, error) {
+	fields, err := OwnHeaders(HeadersOf(table))
+	return fields.Table(), err
 }
 
 // CopyValue returns a deep copy of a value from a table that was checked before.

@@ -80,8 +80,8 @@ func TestGoOnlyValuesBecomeAMQPs(t *testing.T) {
 }
 
 func TestEnvelopeSurvivesItsHeaders(t *testing.T) {
-	sent := &message.Envelope{Group: "g", Details: &message.Details{
-		Headers: table{"CC": []any{"c"}}, CC: []string{"c"}, Deadline: time.UnixMilli(1234),
+	sent := &message.Envelope{Group: "g", Headers: message.HeadersOf(table{"CC": []any{"c"}}), Details: &message.Details{
+		CC: []string{"c"}, Deadline: time.UnixMilli(1234),
 		Deaths: []message.Death{
 			{Queue: "a", Exchange: "x", Key: "k", Reason: "rejected", Error: "boom", Count: 2, Time: time.Unix(2, 0), First: true},
 			{Queue: "b", Key: "k", CC: []string{"c"}, Reason: "expired", Count: 1, Time: time.Unix(1, 0), Expiration: "5"},

@@ -23,10 +23,13 @@ const (
 // if it has none: its own in AMQP's types, its group, deadline and deaths.
 func Headers(env *message.Envelope) map[string]any {
 	d := env.Read()
-	if len(d.Headers)+len(d.Deaths)+len(env.Group) == 0 && d.Deadline.IsZero() {
+	if len(env.Headers)+len(d.Deaths)+len(env.Group) == 0 && d.Deadline.IsZero() {
 		return nil
 	}
-	headers := convertTable(d.Headers)
+	headers := make(map[string]any, len(env.Headers))
+	for _, h := range env.Headers {
+		headers[h.Name] = Value(h.Value)
+	}
 	if env.Group != "" {
 		headers[HeaderGroup] = env.Group
 	}
@@ -41,13 +44,12 @@ func Headers(env *message.Envelope) map[string]any {
 }
 
 // SetHeaders gives headers from the wire to env, which must have Details of its
-// own, and keeps the map. The group, the deadline and BCC move to their fields;
+// own, and changes the map. The group, the deadline and BCC move to their fields;
 // CC is copied to its field and stays. Deaths stay too, since RabbitMQ 4 does
 // not believe a publisher's: a consumer calls [TakeDeaths] first. Its error is
 // an [*ArgError].
 func SetHeaders(env *message.Envelope, headers map[string]any) (err error) {
 	d := env.Details
-	d.Headers = headers
 	if d.CC, err = routingKeys(headers, HeaderCC); err != nil {
 		return err
 	}
@@ -63,6 +65,7 @@ func SetHeaders(env *message.Envelope, headers map[string]any) (err error) {
 		d.Deadline = time.UnixMilli(ms)
 		delete(headers, HeaderDeadline)
 	}
+	env.Headers = message.HeadersOf(headers)
 	return nil
 }
 
