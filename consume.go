@@ -58,6 +58,9 @@ func consume[T any](ctx context.Context, bus Bus, request bridge.ConsumeSpec, h 
 		if r != nil {
 			own, _ = r.Lease.(*lease)
 		}
+		if own != nil {
+			defer own.worker.stopLookingAhead()
+		}
 		for {
 			in, ok := from.Body.(*cell[T])
 			if ok && !from.Shared {
@@ -69,10 +72,12 @@ func consume[T any](ctx context.Context, bus Bus, request bridge.ConsumeSpec, h 
 				}
 				err = h(ctx, m)
 			}
-			if err != nil || own == nil || !advance(own.worker, in) {
+			if err != nil || own == nil {
 				return err
 			}
-			ctx = r.NextCall()
+			if from, ctx = own.worker.advance(r); from == nil {
+				return nil
+			}
 		}
 	})
 }

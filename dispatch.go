@@ -302,6 +302,7 @@ type worker struct {
 	// The worker's own.
 	asleep   bool // it has to wait for the bell
 	noLinger int  // batches to take before it lingers again
+	ahead    lookahead
 
 	// Under inbox.mu.
 	parked bool

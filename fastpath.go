@@ -2,12 +2,14 @@ package warren
 
 import (
 	"context"
+	"math"
 	"sync"
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/handler"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/wheel"
 )
@@ -21,23 +23,29 @@ import (
 // open only while no rule needs a decision at publish: the rest go through limits.admit.
 type inbox struct {
 	// Every publish writes these.
-	mu      sync.Mutex
-	entries []entry
-	slab    any // a *compact.Slab of cells for the first type that was published
+	mu     sync.Mutex
+	length int
+	bytes  int      // of the bodies
+	block  anyBlock // of cells for the first type that was published
+	used   int      // of the block
 	// Publishes to an exchange are counted here, under a lock that is held anyway.
 	source    *exchange
 	published uint64
+	last      parcel
+	earlier   []parcel
 
 	_ cacheLine
 
 	// These change seldom, so consumers can read them without pulling the
 	// publishers' cache line away.
-	q        *queue
-	parked   parkedWorkers
-	urgency  atomic.Int32 // one more than the highest priority among the entries; zero if there are none
-	halfFull atomic.Bool
+	q          *queue
+	parked     parkedWorkers
+	urgency    atomic.Int32 // one more than the highest priority among the entries; zero if there are none
+	halfFull   atomic.Bool
+	overflowed atomic.Bool // it holds more than a segment
 	// The queue changes these under both locks.
 	open    bool
+	most    int   // entries that it may hold
 	takesAt bool  // the queue would notice a step of the wall clock
 	ttl     int64 // zero: none
 	skew    int64 // of the clock, for the delays that it holds
@@ -45,18 +53,26 @@ type inbox struct {
 
 	_ cacheLine
 
-	lastBatch int // the size of the last that the queue took, under the queue's lock
+	// Under the queue's lock.
+	lastBatch, lastEntries int      // how many messages the queue last took, and how many were in no run
+	taken                  []parcel // room for earlier
 }
 
 type cacheLine [64]byte
 
+// parcel is a stretch of the inbox's messages: a run, and then up to a segment of entries.
+type parcel struct {
+	run     plainRun
+	entries []entry
+}
+
 // offer puts a message in q's inbox if it can. e.body is body, boxed, or nil.
 // from, unless nil, is the exchange to count the publish at.
-func offer[T any](q *queue, body T, e *entry, from *exchange) bool {
+func offer[T any](q *queue, body T, size int, e *entry, from *exchange) bool {
 	in := &q.inbox
 	in.mu.Lock()
-	for in.open && len(in.entries) >= segmentLength {
-		// The workers are behind, so the publisher takes the batch in for them.
+	for in.length >= segmentLength && in.open && (in.length >= in.most || in.bytes >= inboxBytes) {
+		// The workers are far behind, so the publisher takes the batch in for them.
 		in.mu.Unlock()
 		q.lock()
 		q.unlock(nil)
@@ -70,26 +86,40 @@ func offer[T any](q *queue, body T, e *entry, from *exchange) bool {
 		in.mu.Unlock()
 		return false
 	}
-	n := len(in.entries)
-	if n == cap(in.entries) {
-		in.entries = withRoom(in.entries)
+	due := e.due
+	if due == 0 {
+		due = -q.clock.Second()
 	}
-	in.entries = in.entries[:n+1]
-	added := &in.entries[n]
-	added.rank, added.due, added.env, added.expires = e.rank, e.due, e.env, expires
-	if e.due == 0 {
-		added.due = -q.clock.Second()
+	cells, inBlock := in.block.(block[T])
+	if inBlock = (inBlock || in.block == nil) && e.body == nil; inBlock {
+		if in.used == len(cells) {
+			cells = compact.NextSlab(cells)
+			in.block, in.used = cells, 0
+		}
+		cells[in.used].value = body
+		in.used++
 	}
-	if s, ok := in.slab.(*compact.Slab[cell[T]]); ok && e.body == nil {
-		added.body = s.Hold(cell[T]{body})
-	} else {
-		added.body = box(in, body, e.body)
+	isPlain := e.rank == 0 && due < 0 && expires == 0 && e.env.Group == ""
+	if !inBlock || !isPlain || len(cells) < shortestRun || !in.extendRun(e.env, due, size) {
+		added := in.addEntry()
+		added.rank, added.due, added.env, added.expires = e.rank, due, e.env, expires
+		switch {
+		case inBlock:
+			added.body = &cells[in.used-1]
+		case e.body != nil:
+			added.body = e.body
+		default:
+			added.body = &cell[T]{body}
+		}
+	}
+	in.length, in.bytes = in.length+1, in.bytes+size
+	if in.length == segmentLength/2 {
+		in.halfFull.Store(true)
+	} else if in.length == 2*segmentLength {
+		in.overflowed.Store(true)
 	}
 	if urgency := int32(e.rank.priority()) + 1; urgency > in.urgency.Load() {
 		in.urgency.Store(urgency)
-	}
-	if n == segmentLength/2 {
-		in.halfFull.Store(true)
 	}
 	if from != nil {
 		if from != in.source {
@@ -109,11 +139,41 @@ func offer[T any](q *queue, body T, e *entry, from *exchange) bool {
 	return true
 }
 
+// extendRun reports whether the block's last cell could join a run.
+func (in *inbox) extendRun(env *message.Envelope, due int64, size int) bool {
+	r := &in.last.run
+	if len(in.last.entries) > 0 || r.length > 0 && r.due != due {
+		return false
+	}
+	if r.length > 0 && in.used == 1 {
+		in.earlier = append(in.earlier, parcel{run: *r})
+		r.length = 0
+	}
+	if r.length == 0 {
+		*r = plainRun{block: in.block, from: in.used - 1, env: env, due: due}
+	}
+	r.extend(env)
+	r.hasWeight = r.hasWeight || size > 0 || env.Headers != nil || env.Details != nil
+	return true
+}
+
+func (in *inbox) addEntry() *entry {
+	p := &in.last
+	if n := len(p.entries); n >= segmentLength {
+		in.earlier = append(in.earlier, *p)
+		*p = parcel{entries: wholeRoom(nil)}
+	} else if n == cap(p.entries) {
+		p.entries = withRoom(p.entries)
+	}
+	p.entries = p.entries[:len(p.entries)+1]
+	return &p.entries[len(p.entries)-1]
+}
+
 // offerToRest finishes the fan-out of a typed body on a direct route.
-func offerToRest[T any](ctx context.Context, b *Broker, queues []*queue, body T, e *entry) (err error) {
+func offerToRest[T any](ctx context.Context, b *Broker, queues []*queue, body T, size int, e *entry) (err error) {
 	var rest []*queue
 	for _, q := range queues {
-		if !offer(q, body, e, nil) {
+		if !offer(q, body, size, e, nil) {
 			rest = append(rest, q)
 		}
 	}
@@ -134,16 +194,6 @@ func (in *inbox) alarmCovers(e *entry, expires int64) bool {
 		return false
 	}
 	return clock.Later(e.due, -in.skew) > in.alarm-wheel.Tick
-}
-
-func box[T any](in *inbox, body T, boxed any) any {
-	if boxed != nil {
-		return boxed
-	}
-	if in.slab == nil {
-		in.slab = new(compact.Slab[cell[T]])
-	}
-	return &cell[T]{body}
 }
 
 func (in *inbox) filled() bool { return in.urgency.Load() != 0 }
@@ -182,54 +232,91 @@ func (in *inbox) seal() {
 func (in *inbox) takeBatch(seal bool) {
 	q := in.q
 	room := q.ready.takeSpare()
-	if in.lastBatch > segmentLength/2 {
+	if in.lastEntries > segmentLength/2 {
 		room = wholeRoom(room)
 	}
 	in.mu.Lock()
-	batch := in.entries
-	in.entries, in.lastBatch = room, len(batch)
+	earlier, last, length := in.earlier, in.last, in.length
+	in.earlier, in.last, in.length, in.bytes = in.taken, parcel{entries: room}, 0, 0
 	in.urgency.Store(0)
-	if len(batch) > segmentLength/2 {
+	if length >= segmentLength/2 {
 		in.halfFull.Store(false)
 	}
+	if length >= 2*segmentLength {
+		in.overflowed.Store(false)
+	}
 	in.flushCount()
-	if in.open && (seal || !q.limits.hasRoomForInbox(len(batch))) {
+	if in.open && (seal || !q.limits.hasRoomForInbox(length)) {
 		in.open = false
 	}
 	in.mu.Unlock()
 
-	q.counts.enqueued += uint64(len(batch))
+	q.counts.enqueued += uint64(length)
+	in.lastBatch, in.lastEntries = length, 0
+	for i := range earlier {
+		in.place(&earlier[i])
+	}
+	in.place(&last)
+	clear(earlier)
+	in.taken = earlier[:0]
+}
+
+func (in *inbox) place(p *parcel) {
+	in.lastEntries += len(p.entries)
+	placeRun(in.q, &p.run)
+	in.q.ready.keepSpare(placeEntries(in.q, p.entries))
+}
+
+func placeRun(q *queue, r *plainRun) {
+	var e entry
+	for i := 0; r.hasWeight && i < r.length; i++ {
+		r.get(i, &e)
+		q.memory.hold(&e)
+	}
+	if r.length >= shortestRun && !q.ids.built && q.ready.takesRuns() {
+		whole := *r
+		whole.first = q.lastRank + rankStep
+		q.lastRank = whole.rank(r.length - 1)
+		q.ready.adoptRun(&whole)
+		return
+	}
+	for i := range r.length {
+		r.get(i, &e)
+		placeEntry(q, &e)
+	}
+}
+
+// placeEntries returns room that is free again.
+func placeEntries(q *queue, batch []entry) (room []entry) {
 	for i := range batch {
 		if e := &batch[i]; e.hasWeight() {
 			q.memory.hold(e)
 		}
 	}
-	q.ready.keepSpare(placeBatch(q, batch))
-}
-
-// placeBatch returns room that is free again.
-func placeBatch(q *queue, batch []entry) (room []entry) {
 	if len(batch) > 0 && (q.ready.length == 0 || len(batch) == segmentLength) && !q.ids.built {
 		if soonest, ok := rankIfPlain(q, batch); ok {
 			return q.ready.adopt(batch, soonest)
 		}
 	}
 	for i := range batch {
-		e := &batch[i]
-		if e.arrivesReady() && !q.ids.built {
-			q.rerank(e)
-			q.ready.push(e)
-			continue
-		}
-		q.ids.track(q, e)
-		if e.due > 0 {
-			q.delays.add(e)
-		} else {
-			q.arrive(e)
-		}
+		placeEntry(q, &batch[i])
 	}
 	clear(batch)
 	return batch
+}
+
+func placeEntry(q *queue, e *entry) {
+	if e.arrivesReady() && !q.ids.built {
+		q.rerank(e)
+		q.ready.push(e)
+		return
+	}
+	q.ids.track(q, e)
+	if e.due > 0 {
+		q.delays.add(e)
+	} else {
+		q.arrive(e)
+	}
 }
 
 // rankIfPlain ranks entries that all belong at the back of the lowest level,
@@ -258,13 +345,14 @@ func (in *inbox) review() {
 	ttl, alarm := asTTL(q.rules.MessageTTL), q.alarm.at.Load()
 	needsDecision := q.store.isOn() || q.rules.MaxBytes.Set || ttl == nowOrNever || q.consumers.receivers.Len() > 0
 	interrupted := q.gone != nil || q.paused || q.draining || q.limits.blocked.Len() > 0
+	most := q.limits.inboxLength()
 	open := !needsDecision && !interrupted && q.limits.hasRoomForInbox(0)
 	takesAt := q.alarm.watchesWall || !q.clock.CanStep()
-	if open == in.open && takesAt == in.takesAt && ttl == in.ttl && alarm == in.alarm && q.delays.skew == in.skew {
+	if open == in.open && most == in.most && takesAt == in.takesAt && ttl == in.ttl && alarm == in.alarm && q.delays.skew == in.skew {
 		return
 	}
 	in.mu.Lock()
-	in.open, in.takesAt, in.ttl, in.alarm, in.skew = open, takesAt, ttl, alarm, q.delays.skew
+	in.open, in.most, in.takesAt, in.ttl, in.alarm, in.skew = open, most, takesAt, ttl, alarm, q.delays.skew
 	in.mu.Unlock()
 	if !open && in.filled() {
 		in.absorb()
@@ -335,6 +423,7 @@ func (p *workerPool) Next(number int) (message.Lease, error) {
 			}
 		}
 		q.mu.Lock()
+		q.endLookahead()
 		if w.own.acked && w.own.out {
 			q.leases.ack(&w.own)
 		}
@@ -384,7 +473,7 @@ func (w *worker) parkUnlessFilled() bool {
 	w.own.message = message.Message{}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if len(in.entries) > 0 {
+	if in.length > 0 {
 		return false
 	}
 	w.park()
@@ -409,42 +498,158 @@ func (w *worker) claim() *lease {
 	return w.borrow()
 }
 
-// advance is the hot path. It acknowledges w's message, whose body is in done
-// if that is not nil, and reports whether it put another in the same lease.
-func advance[T any](w *worker, done *cell[T]) bool {
+// advance is the hot path. It acknowledges w's message, and returns the next that it has
+// put in the same lease, with a call for it, or nil.
+func (w *worker) advance(r *handler.Runner) (*message.Message, *handler.Call) {
+	if a := &w.ahead; a.run != nil && a.mayTake(w.pool.queue) {
+		call := r.NextCall() // which takes it, unless the lookahead has ended
+		if a.next++; !a.ended.Load() || w.wasGranted() {
+			a.message.Body, a.message.Envelope = a.run.body(a.next-1), a.run.envelope(a.next-1)
+			return &a.message, call
+		}
+	}
+	return w.advanceUnderLock(r)
+}
+
+func (w *worker) advanceUnderLock(r *handler.Runner) (*message.Message, *handler.Call) {
 	q, l := w.pool.queue, &w.own
 	q.mu.Lock()
-	undisturbed := q.fast && w.pool.ended == nil && q.ready.length > 0
-	if undisturbed && done != nil && l.isPlain() && !q.inbox.mayLead(&q.ready) {
+	q.endLookahead()
+	w.ahead.drop()
+	undisturbed := q.fast && w.pool.ended == nil && q.ready.length > 0 && !q.inbox.overflowed.Load()
+	if undisturbed && l.isPlain() && !q.inbox.mayLead(&q.ready) {
 		if next := q.ready.next(); next.isPlain() && (next.expires == 0 || next.expires > q.clock.Now()) {
-			// This is all that ack, claim and unlock would do.
-			const reweighEvery = 1024
-			q.counts.acked++
-			reweigh := q.memory.bodies != 0 || q.counts.acked%reweighEvery == 0
-			q.memory.release(&l.entry)
-			*done = cell[T]{}
-			q.ready.pop(&l.entry)
-			l.describe(&l.message)
-			l.since = q.clock.Second()
-			if reweigh {
-				q.memory.review()
-			}
+			w.passLease(1, q.clock.Second())
 			if q.ready.expiry.atHeadOnly {
 				q.unlock(nil) // the new head may need the alarm
 			} else {
+				w.lookAhead(r)
 				q.mu.Unlock()
 			}
-			return true
+			return &l.message, r.NextCall()
 		}
 	}
 	q.leases.ack(l)
 	w.linger()
+	if q.inbox.overflowed.Load() {
+		q.inbox.absorb()
+	}
 	more := w.pool.ended == nil && w.claim() != nil
 	q.unlock(nil)
-	if more {
-		l.mark()
+	if !more {
+		return nil, nil
 	}
-	return more
+	l.mark()
+	return &l.message, r.NextCall()
+}
+
+// passLease moves w's lease on by n plain entries. It is all that ack, claim and
+// unlock would do for each.
+func (w *worker) passLease(n int, second int64) {
+	const reweighEvery = 1024
+	q, l := w.pool.queue, &w.own
+	reweigh := q.memory.bodies != 0 || q.counts.acked%reweighEvery+uint64(n) >= reweighEvery
+	q.counts.acked += uint64(n)
+	q.memory.release(&l.entry)
+	l.releaseBody()
+	if n > 1 {
+		r, from := q.ready.frontRun()
+		for i := from; r.hasWeight && i < from+n-1; i++ {
+			r.get(i, &l.entry)
+			q.memory.release(&l.entry)
+		}
+		r.block.empty(r.from+from, r.from+from+n-1)
+		q.ready.skip(n - 1)
+	}
+	q.ready.pop(&l.entry)
+	l.describe(&l.message)
+	l.since = second
+	if reweigh {
+		q.memory.review()
+	}
+}
+
+// lookahead lets a worker go through the run at the front of its queue without the lock.
+// It takes a message just by beginning the next call of its handler. The queue keeps
+// the run, and whoever locks it next first ends the lookahead and counts those calls.
+// So nobody else ever sees a message that is held back for a worker.
+type lookahead struct {
+	ended atomic.Bool
+
+	// The worker sets these under the queue's lock.
+	runner    *handler.Runner
+	firstCall uint64    // that of the message before from
+	run       *plainRun // nil unless it is looking ahead
+	from      int
+	second    int64 // in which it began, and is over
+	outranks  int32 // the inbox's urgency, up to this
+
+	granted int // where next stood for whoever ended it, under the queue's lock
+
+	// The worker's own.
+	next    int
+	message message.Message
+}
+
+// lookAhead is called under the queue's lock, before w begins a call.
+func (w *worker) lookAhead(r *handler.Runner) {
+	q, a := w.pool.queue, &w.ahead
+	takesTurns := q.lastToAdvance != w // with another worker, who would end it
+	q.lastToAdvance = w
+	run, from := q.ready.frontRun()
+	if run == nil || takesTurns || q.broker.memory.tight.Load() {
+		return
+	}
+	a.runner, a.firstCall, a.run, a.from, a.next, a.second = r, r.CallNumber()+1, run, from, from, w.own.since
+	if a.outranks = math.MaxInt32; q.ready.maxPriority > 0 {
+		a.outranks = 1
+	}
+	a.message.Attempt = 1
+	a.ended.Store(false)
+	q.lookingAhead = w
+}
+
+func (a *lookahead) mayTake(q *queue) bool {
+	return a.next < a.run.length && q.inbox.urgency.Load() <= a.outranks && q.clock.Second() == a.second
+}
+
+// wasGranted reports whether the last call began in time for whoever ended the lookahead.
+func (w *worker) wasGranted() bool {
+	q := w.pool.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return w.ahead.granted == w.ahead.next
+}
+
+// endLookahead follows each taking of the queue's lock.
+func (q *queue) endLookahead() {
+	w := q.lookingAhead
+	if w == nil {
+		return
+	}
+	a := &w.ahead
+	a.ended.Store(true)
+	q.lookingAhead, a.granted = nil, a.from
+	if call := a.runner.CallNumber(); call > a.firstCall {
+		a.granted += int(call - a.firstCall)
+		w.passLease(a.granted-a.from, a.second)
+	}
+}
+
+// drop is for a lookahead that has ended.
+func (a *lookahead) drop() {
+	if a.run != nil {
+		a.run, a.message = nil, message.Message{}
+	}
+}
+
+// stopLookingAhead makes w's lease that of the message which it has, for a handler that has failed.
+func (w *worker) stopLookingAhead() {
+	if q := w.pool.queue; w.ahead.run != nil {
+		q.lock()
+		w.ahead.drop()
+		q.unlock(nil)
+	}
 }
 
 // linger lets go of the queue for a few microseconds while a stream of messages

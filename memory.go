@@ -21,6 +21,7 @@ const (
 
 	// A queue weighs its inbox only when it takes it in, so heavier bodies go the long way.
 	inboxBodyWeight = 16 << 10
+	inboxBytes      = 128 << 10 // of bodies, past which it holds no more than a segment
 	inboxWeight     = segmentLength * (entryWeight + inboxBodyWeight)
 )
 

@@ -103,9 +103,19 @@ func (l *limits) neverFits(c *content) bool {
 	return exceeds(int64(c.size()), l.q.rules.MaxBytes) && !l.q.rules.AdmitOversize
 }
 
+// inboxLength is how many messages the inbox may hold. More than a segment helps only
+// workers, and would close it too often under a small limit.
+func (l *limits) inboxLength() int {
+	const long, smallLimit = 32 * segmentLength, 100_000
+	if q := l.q; q.consumers.pools.Len() == 0 || q.broker.bus.queueLength < smallLimit || exceeds(smallLimit, q.rules.MaxLength) {
+		return segmentLength
+	}
+	return long
+}
+
 // hasRoomForInbox reports whether a whole inbox would fit, after incoming more.
 func (l *limits) hasRoomForInbox(incoming int) bool {
-	more := incoming + segmentLength
+	more := incoming + max(l.inboxLength(), l.q.inbox.most)
 	return !l.refusing && !l.passesQueueLength(more) && !exceeds(int64(l.q.waiting()+more), l.q.rules.MaxLength)
 }
 

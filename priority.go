@@ -28,6 +28,7 @@ type backlog struct {
 	levels   []level
 	occupied [4]uint64 // a bit for each level that has entries
 	front    *segment  // holds the next entry; nil until it is looked up
+	head     entry     // a copy of the next entry, if that is in a run
 	probe    *segment  // for searches
 	spare    []entry   // room that a segment gave back
 	expiry   backlogExpiry
@@ -114,7 +115,9 @@ func (b *backlog) push(e *entry) {
 	switch {
 	case s == nil:
 		s = b.addSegment(level, 0, b.takeSpare())
-	case len(s.entries) >= segmentLength && s.entries[len(s.entries)-1].rank < e.rank:
+	case s.run != nil && s.lastRank() < e.rank:
+		s = b.addSegment(level, e.rank, nil)
+	case len(s.entries) >= segmentLength && s.lastRank() < e.rank:
 		b.seal(s)
 		s = b.addSegment(level, e.rank, wholeRoom(b.takeSpare()))
 	case len(s.live()) >= segmentLength:
@@ -197,7 +200,7 @@ func (b *backlog) dropSegment(s *segment) {
 		l.last = nil
 	}
 	b.keepSpare(s.entries)
-	s.entries, s.popped, s.rows = nil, 0, nil
+	s.entries, s.popped, s.rows, s.run = nil, 0, nil, nil
 }
 
 // grown follows the addition of n entries to a level.
@@ -228,7 +231,7 @@ func (b *backlog) emptied(s *segment) {
 		return
 	}
 	// A queue that keeps up is empty most of the time, so a level's last segment stays.
-	s.entries, s.popped, s.rows, s.from = s.entries[:0], 0, nil, 0
+	s.entries, s.popped, s.rows, s.run, s.from = s.entries[:0], 0, nil, nil, 0
 	b.occupied[s.level/64] &^= 1 << (s.level % 64)
 }
 
@@ -240,7 +243,7 @@ func (b *backlog) segmentFor(level uint8, at rank) *segment {
 	if last := b.lastSegment(level); last == nil || last.from <= at {
 		return last
 	}
-	if s := b.firstSegment(level); s.from <= at && at <= s.entries[len(s.entries)-1].rank {
+	if s := b.firstSegment(level); s.from <= at && at <= s.lastRank() {
 		return s
 	}
 	return b.floor(level, at)
@@ -282,6 +285,10 @@ func (b *backlog) floor(level uint8, at rank) (found *segment) {
 func (b *backlog) next() *entry {
 	if b.front == nil {
 		b.findFront()
+	}
+	if r := b.front.run; r != nil {
+		r.get(b.front.popped, &b.head)
+		return &b.head
 	}
 	if b.newestFirst {
 		return &b.front.entries[len(b.front.entries)-1]

@@ -31,7 +31,7 @@ func Publish[T any](ctx context.Context, bus Bus, exchange, key string, body T, 
 		r = c.broker.route(exchange, key, nil)
 	}
 	isPlain := len(opts) == 0 && len(key) <= spec.MaxName && !needsInspection[T]()
-	if isPlain && r.isSimple() && ctx.Err() == nil && offer(r.queues[0], body, &entry{content: content{env: r.bare}}, r.exchange) {
+	if isPlain && r.isSimple() && ctx.Err() == nil && offer(r.queues[0], body, 0, &entry{content: content{env: r.bare}}, r.exchange) {
 		return nil
 	}
 	o := publishOptions{batch: batch}
@@ -88,7 +88,7 @@ func (p *Publisher[T]) Publish(ctx context.Context, body T, opts ...PublishOptio
 		own := p.defaults
 		own.apply(opts)
 		o = &own
-	} else if p.isPlain && r.isSimple() && ctx.Err() == nil && offer(r.queues[0], body, &entry{content: content{env: p.envelope}}, r.exchange) {
+	} else if p.isPlain && r.isSimple() && ctx.Err() == nil && offer(r.queues[0], body, 0, &entry{content: content{env: p.envelope}}, r.exchange) {
 		return nil
 	}
 	return publish(ctx, c, r, &p.to, body, o, p.envelope)
@@ -107,9 +107,8 @@ func publish[T any](ctx context.Context, c *busCore, r *route, to *Route, body T
 	case env == nil:
 		env = r.bare
 	}
-	isBytes := false
+	size, isBytes := 0, false
 	if needsInspection[T]() {
-		var size int
 		if body, size, isBytes, err = inspect(c, body); err != nil {
 			return err
 		}
@@ -127,11 +126,11 @@ func publish[T any](ctx context.Context, c *busCore, r *route, to *Route, body T
 		if e.due != 0 && env.ID != "" || isBytes && reflect.TypeFor[T]() != reflect.TypeFor[[]byte]() {
 			e.body = body
 		}
-		if e.expires != nowOrNever && offer(r.queues[0], body, &e, r.exchange) {
+		if e.expires != nowOrNever && offer(r.queues[0], body, size, &e, r.exchange) {
 			if len(r.queues) == 1 {
 				return nil
 			}
-			return offerToRest(ctx, c.broker, r.queues[1:], body, &e)
+			return offerToRest(ctx, c.broker, r.queues[1:], body, size, &e)
 		}
 	}
 	p := &message.Publishing{Body: body, Envelope: env, Terms: o.terms}

@@ -84,6 +84,8 @@ type queue struct {
 	gone   error // why it takes no more calls
 	after  afterUnlock
 
+	lookingAhead, lastToAdvance *worker // fastpath.go
+
 	rules               *spec.Behavior
 	paused, draining    bool
 	firstRank, lastRank rank
@@ -146,6 +148,7 @@ func (q *queue) configure(def spec.Queue) {
 // lock takes the queue's lock, and takes in what publishers left in the inbox.
 func (q *queue) lock() {
 	q.mu.Lock()
+	q.endLookahead()
 	q.inbox.absorb()
 }
 

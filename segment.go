@@ -16,16 +16,28 @@ type segment struct {
 	level   uint8
 	from    rank // the level's ranks from here up to the next segment's belong in this one
 	entries []entry
-	popped  int           // from the front of entries
+	popped  int           // from the front of entries, or of run
 	rows    *packed.Block // in place of entries, if it is packed
+	run     *plainRun     // also in place of entries, until somebody needs them
 	expiry  segmentExpiry
 }
 
-func (s *segment) live() []entry { return s.entries[s.popped:] }
+func (s *segment) live() []entry {
+	s.unroll()
+	return s.entries[s.popped:]
+}
+
+// lastRank is for a segment that is neither empty nor packed.
+func (s *segment) lastRank() rank {
+	if s.run != nil {
+		return s.run.rank(s.run.length - 1)
+	}
+	return s.entries[len(s.entries)-1].rank
+}
 
 // append is the usual push: the newest entry, into a level's last segment that has room.
 func (s *segment) append(e *entry) bool {
-	if s == nil {
+	if s == nil || s.run != nil {
 		return false
 	}
 	n := len(s.entries)
@@ -134,6 +146,9 @@ func (s *segment) search(at rank) (i int, found bool) {
 func (s *segment) len() int {
 	if s.rows != nil {
 		return s.rows.Len()
+	}
+	if s.run != nil {
+		return s.run.length - s.popped
 	}
 	return len(s.entries) - s.popped
 }

@@ -12,12 +12,18 @@ type Slab[T any] struct {
 // Hold returns the address of a copy of value.
 func (s *Slab[T]) Hold(value T) *T {
 	if s.used == len(s.values) {
-		const mostBytes, mostValues = 4000, 128
-		most := min(mostBytes/max(1, int(unsafe.Sizeof(value))), mostValues)
-		s.values, s.used = make([]T, max(1, min(2*len(s.values), most))), 0
+		s.values, s.used = NextSlab(s.values), 0
 	}
 	held := &s.values[s.used]
 	s.used++
 	*held = value
 	return held
+}
+
+// NextSlab returns the room that a Slab takes once it has filled last, which may be nil.
+func NextSlab[S ~[]T, T any](last S) S {
+	const mostBytes, mostValues = 4000, 128
+	var value T
+	most := min(mostBytes/max(1, int(unsafe.Sizeof(value))), mostValues)
+	return make(S, max(1, min(2*len(last), most)))
 }

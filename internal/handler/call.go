@@ -7,7 +7,10 @@ import (
 
 // Call is the context of one call of a handler. Each call has its own, so that one
 // which is kept after the handler has returned is an ordinary context.
-type Call struct{ runner *Runner }
+type Call struct {
+	runner *Runner
+	number uint64
+}
 
 type callKey struct{ supervisor *Supervisor }
 
@@ -50,7 +53,7 @@ func (c *Call) String() string { return "warren handler of " + c.Queue() }
 func (c *Call) Queue() string { return c.runner.consumer.Queue }
 
 // IsRunning is false once the handler has returned and its message is settled.
-func (c *Call) IsRunning() bool { return c.runner.current.Load() == c }
+func (c *Call) IsRunning() bool { return c.runner.CallNumber() == c.number }
 
 // MarkReplied notes that the call's request has had its reply.
 func (c *Call) MarkReplied() { c.runner.replied.Store(c) }

@@ -21,10 +21,12 @@ type Runner struct {
 	spawned  atomic.Bool  // it has a goroutine of its own
 	held     atomic.Int64 // the size of its batch; zero if it takes one message at a time
 
-	current  atomic.Pointer[Call]
-	calls    compact.Slab[Call]
-	replied  atomic.Pointer[Call] // the last that answered its request
-	watchdog watchdog
+	current    *Call         // the runner's own
+	callNumber atomic.Uint64 // the number of the current call; zero if there is none
+	begun      uint64        // the runner's own
+	calls      compact.Slab[Call]
+	replied    atomic.Pointer[Call] // the last that answered its request
+	watchdog   watchdog
 
 	mu       sync.Mutex
 	presence presence
@@ -67,13 +69,13 @@ func (r *Runner) settle(err error) {
 	if err == nil {
 		c.supervisor.Settle(c.Source, l, message.Outcome{Verb: message.Ack})
 	} else {
-		c.job.Fail(r.current.Load(), l, err)
+		c.job.Fail(r.current, l, err)
 	}
 	r.endCall()
 }
 
 func (r *Runner) endCall() {
-	r.current.Store(nil)
+	r.callNumber.Store(0)
 	if !r.watchdog.ticking.Load() {
 		r.callChanged()
 	}
@@ -81,13 +83,18 @@ func (r *Runner) endCall() {
 
 // NextCall ends the running call, if there is one, and begins another.
 func (r *Runner) NextCall() *Call {
-	call := r.calls.Hold(Call{r})
-	r.current.Store(call)
+	r.begun++
+	call := r.calls.Hold(Call{r, r.begun})
+	r.current = call
+	r.callNumber.Store(r.begun)
 	if !r.watchdog.ticking.Load() {
 		r.callChanged()
 	}
 	return call
 }
+
+// CallNumber is that of the running call, or zero. It goes up by one with each.
+func (r *Runner) CallNumber() uint64 { return r.callNumber.Load() }
 
 // callChanged tells those who asked to hear of it, by clearing watchdog.ticking.
 func (r *Runner) callChanged() {

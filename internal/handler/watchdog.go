@@ -19,21 +19,21 @@ type watchdog struct {
 
 	mu      sync.Mutex
 	timer   *time.Timer
-	suspect *Call       // the one that was running at the last tick
+	suspect uint64      // the call that was running at the last tick
 	ahead   []threshold // those that it has yet to reach
 }
 
 const watchdogTick, slowHandler = time.Second, 10 * time.Minute
 
 func (r *Runner) restartWatchdog() {
-	if r.current.Load() == nil {
+	if r.CallNumber() == 0 {
 		r.stopWatchdog()
 		return
 	}
 	w := &r.watchdog
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.suspect = nil
+	w.suspect = 0
 	w.ticking.Store(true)
 	if w.timer == nil {
 		w.timer = time.AfterFunc(watchdogTick, r.checkOnHandler)
@@ -71,12 +71,12 @@ func (r *Runner) checkOnHandler() {
 	var reached threshold
 	w.mu.Lock()
 	w.ticking.Store(false)
-	if call := r.current.Load(); call != w.suspect {
+	if call := r.CallNumber(); call != w.suspect {
 		w.suspect, w.ahead, reached.after = call, c.thresholds(), watchdogTick
-	} else if call != nil && len(w.ahead) > 0 {
+	} else if call != 0 && len(w.ahead) > 0 {
 		reached, w.ahead = w.ahead[0], w.ahead[1:]
 	}
-	if w.suspect != nil && len(w.ahead) > 0 {
+	if w.suspect != 0 && len(w.ahead) > 0 {
 		w.timer.Reset(w.ahead[0].after - reached.after)
 	}
 	w.mu.Unlock()
