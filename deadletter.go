@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/warren/warren/internal/compact"
@@ -62,6 +63,8 @@ type deadLetters struct {
 
 	lastDeath recordedDeath
 }
+
+var spareLetters sync.Pool
 
 type letter struct {
 	entry

@@ -364,7 +364,8 @@ func (w *worker) borrow() *lease {
 		w.own.entry = entry{}
 	} else {
 		if g := w.pool.gatherer; g != nil {
-			l = g.leaseFor(&w.own.entry)
+			l = g.spareLease()
+			l.takeFrom(&w.own.entry)
 		}
 		q.leases.lend(l)
 	}

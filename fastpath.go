@@ -3,11 +3,11 @@ package warren
 import (
 	"context"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/clock"
-	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/fifo"
 	"github.com/warren/warren/internal/handler"
 	"github.com/warren/warren/internal/message"
@@ -93,14 +93,14 @@ func offer[T any](q *queue, body T, size int, e *entry, from *exchange) bool {
 	cells, inBlock := in.block.(block[T])
 	if inBlock = (inBlock || in.block == nil) && e.body == nil; inBlock {
 		if in.used == len(cells) {
-			cells = compact.NextSlab(cells)
+			cells = cells.next()
 			in.block, in.used = cells, 0
 		}
 		cells[in.used].value = body
 		in.used++
 	}
-	isPlain := e.rank == 0 && due < 0 && expires == 0 && e.env.Group == ""
-	if !inBlock || !isPlain || len(cells) < shortestRun || !in.extendRun(e.env, due, size) {
+	isPlain := e.rank == 0 && due < 0 && e.env.Group == ""
+	if !inBlock || !isPlain || len(cells) < shortestRun || !in.extendRun(e.env, due, expires, size, len(cells)) {
 		added := in.addEntry()
 		added.rank, added.due, added.env, added.expires = e.rank, due, e.env, expires
 		switch {
@@ -140,9 +140,9 @@ func offer[T any](q *queue, body T, size int, e *entry, from *exchange) bool {
 }
 
 // extendRun reports whether the block's last cell could join a run.
-func (in *inbox) extendRun(env *message.Envelope, due int64, size int) bool {
+func (in *inbox) extendRun(env *message.Envelope, due, expires int64, size, blockLength int) bool {
 	r := &in.last.run
-	if len(in.last.entries) > 0 || r.length > 0 && r.due != due {
+	if len(in.last.entries) > 0 || r.length > 0 && (r.due != due || (r.expiries == nil) != (expires == 0)) {
 		return false
 	}
 	if r.length > 0 && in.used == 1 {
@@ -152,7 +152,7 @@ func (in *inbox) extendRun(env *message.Envelope, due int64, size int) bool {
 	if r.length == 0 {
 		*r = plainRun{block: in.block, from: in.used - 1, env: env, due: due}
 	}
-	r.extend(env)
+	r.extend(env, expires, blockLength-in.used+1)
 	r.hasWeight = r.hasWeight || size > 0 || env.Headers != nil || env.Details != nil
 	return true
 }
@@ -336,9 +336,6 @@ func rankIfPlain(q *queue, batch []entry) (soonest int64, ok bool) {
 // arrivesReady reports whether a new entry waits for neither a time nor a group.
 func (e *entry) arrivesReady() bool { return e.due <= 0 && e.env.Group == "" }
 
-// isPlain reports whether the queue keeps no record of c beside c itself.
-func (c *content) isPlain() bool { return c.ticket == nil && c.env.Group == "" }
-
 // review is the inbox's part in each unlock. It opens or closes it.
 func (in *inbox) review() {
 	q := in.q
@@ -516,20 +513,18 @@ func (w *worker) advanceUnderLock(r *handler.Runner) (*message.Message, *handler
 	q.mu.Lock()
 	q.endLookahead()
 	w.ahead.drop()
-	undisturbed := q.fast && w.pool.ended == nil && q.ready.length > 0 && !q.inbox.overflowed.Load()
-	if undisturbed && l.isPlain() && !q.inbox.mayLead(&q.ready) {
-		if next := q.ready.next(); next.isPlain() && (next.expires == 0 || next.expires > q.clock.Now()) {
-			w.passLease(1, q.clock.Second())
-			if q.ready.expiry.atHeadOnly {
-				q.unlock(nil) // the new head may need the alarm
-			} else {
-				w.lookAhead(r)
-				q.mu.Unlock()
-			}
-			return &l.message, r.NextCall()
+	q.passGroupOn(&l.entry)
+	if l.ticket == nil && w.mayPassLease() {
+		w.passLease(1, q.clock.Second())
+		if q.ready.expiry.atHeadOnly {
+			q.unlock(nil) // the new head may need the alarm
+		} else {
+			w.lookAhead(r)
+			q.mu.Unlock()
 		}
+		return &l.message, r.NextCall()
 	}
-	q.leases.ack(l)
+	q.leases.finish(l)
 	w.linger()
 	if q.inbox.overflowed.Load() {
 		q.inbox.absorb()
@@ -543,8 +538,18 @@ func (w *worker) advanceUnderLock(r *handler.Runner) (*message.Message, *handler
 	return &l.message, r.NextCall()
 }
 
-// passLease moves w's lease on by n plain entries. It is all that ack, claim and
-// unlock would do for each.
+// mayPassLease reports whether the next ready entry is due to w, and needs no record of that.
+func (w *worker) mayPassLease() bool {
+	q := w.pool.queue
+	if !q.fast || w.pool.ended != nil || q.ready.length == 0 || q.inbox.overflowed.Load() || q.inbox.mayLead(&q.ready) {
+		return false
+	}
+	next := q.ready.next()
+	return next.ticket == nil && (next.expires == 0 || next.expires > q.clock.Now())
+}
+
+// passLease moves w's lease on by n entries, of which all but the last are in a run.
+// It is all that finish, claim and unlock would do for each.
 func (w *worker) passLease(n int, second int64) {
 	const reweighEvery = 1024
 	q, l := w.pool.queue, &w.own
@@ -567,6 +572,27 @@ func (w *worker) passLease(n int, second int64) {
 	if reweigh {
 		q.memory.review()
 	}
+}
+
+// claimRun follows a claim. It is claim for up to most more, if they are in a run.
+func (g *gatherer) claimRun(to []message.Lease, most int) []message.Lease {
+	q := g.queue
+	r, from := q.ready.frontRun()
+	if r == nil || !q.fast || q.inbox.mayLead(&q.ready) {
+		return to
+	}
+	n := min(most, r.length-from)
+	if r.expiries != nil && n > 0 && slices.Min(r.expiries[from:from+n]) <= q.clock.Now() {
+		return to
+	}
+	for i := range n {
+		l := g.spareLease()
+		r.get(from+i, &l.entry)
+		q.leases.lend(l)
+		to = append(to, l)
+	}
+	q.ready.skip(n)
+	return to
 }
 
 // lookahead lets a worker go through the run at the front of its queue without the lock.
@@ -610,7 +636,8 @@ func (w *worker) lookAhead(r *handler.Runner) {
 }
 
 func (a *lookahead) mayTake(q *queue) bool {
-	return a.next < a.run.length && q.inbox.urgency.Load() <= a.outranks && q.clock.Second() == a.second
+	return a.next < a.run.length && q.inbox.urgency.Load() <= a.outranks && q.clock.Second() == a.second &&
+		(a.run.expiries == nil || a.run.expiries[a.next] > q.clock.Now())
 }
 
 // wasGranted reports whether the last call began in time for whoever ended the lookahead.

@@ -26,14 +26,13 @@ func (a adapter) ConsumeBatches(ctx context.Context, request bridge.ConsumeSpec)
 	return c.(*workerPool).gatherer, nil
 }
 
-// leaseFor moves e into a lease that is not out.
-func (g *gatherer) leaseFor(e *entry) (l *lease) {
-	if last := len(g.spare) - 1; last >= 0 {
-		l, g.spare[last], g.spare = g.spare[last], nil, g.spare[:last]
-	} else {
-		l = &lease{queue: g.queue}
+// spareLease returns a lease that is not out.
+func (g *gatherer) spareLease() (l *lease) {
+	last := len(g.spare) - 1
+	if last < 0 {
+		return &lease{queue: g.queue}
 	}
-	l.takeFrom(e)
+	l, g.spare[last], g.spare = g.spare[last], nil, g.spare[:last]
 	return l
 }
 
@@ -53,7 +52,7 @@ func (g *gatherer) Gather(number int, to []message.Lease, most int) ([]message.L
 	to = append(to, l)
 	var unmarked []uint64
 	q.lock()
-	for n := 1; n < most && !l.message.Suspect; n++ {
+	for end := len(to) - 1 + most; len(to) < end && !l.message.Suspect; {
 		if w.linger(); g.ended != nil {
 			break
 		}
@@ -63,6 +62,7 @@ func (g *gatherer) Gather(number int, to []message.Lease, most int) ([]message.L
 		if to = append(to, l); l.unmarked != 0 {
 			unmarked = append(unmarked, l.unmarked)
 		}
+		to = g.claimRun(to, end-len(to))
 	}
 	q.unlock(nil)
 	q.store.markDelivered(unmarked...)

@@ -161,6 +161,12 @@ func (s *leases) takeBack(l *lease) {
 }
 
 func (s *leases) ack(l *lease) {
+	s.q.passGroupOn(&l.entry)
+	s.finish(l)
+}
+
+// finish is the rest of an ack, once l's group has been passed on.
+func (s *leases) finish(l *lease) {
 	q := s.q
 	s.takeBack(l)
 	q.counts.acked++
@@ -170,7 +176,6 @@ func (s *leases) ack(l *lease) {
 			q.dedupe.acknowledged(l.env.ID)
 		}
 	}
-	q.passGroupOn(&l.entry)
 	q.forget(&l.entry)
 	l.env, l.ticket = nil, nil
 }

@@ -116,8 +116,8 @@ func (s *segment) remove(at rank, e *entry) {
 // tighten frees a segment's room once most of it is gone from the middle, which
 // could otherwise leave a long backlog of nearly empty segments.
 func (s *segment) tighten() {
-	if live := s.live(); len(live) > 0 && len(live) < cap(s.entries)/4 {
-		s.entries, s.popped = slices.Clone(live), 0
+	if n := s.len(); s.run == nil && n > 0 && n < cap(s.entries)/4 {
+		s.entries, s.popped = slices.Clone(s.live()), 0
 	}
 }
 

@@ -198,7 +198,12 @@ func (b *backlog) takeExpired(now int64, into []entry) []entry {
 		soonest = clock.Sooner(soonest, expires)
 		return false
 	}
-	if s.rows == nil {
+	if r := s.run; r != nil && slices.IsSorted(r.expiries) {
+		for ; s.len() > 0 && isOver(r.expiry(s.popped)); s.popped++ {
+			into = append(into, entry{})
+			r.get(s.popped, &into[len(into)-1])
+		}
+	} else if s.rows == nil {
 		kept := slices.DeleteFunc(s.live(), func(e entry) bool {
 			over := isOver(e.expires)
 			if over {

@@ -198,7 +198,7 @@ func (r *batchRunner) call() (err error) {
 
 // settle ends the running call, which returned err.
 func (r *batchRunner) settle(err error) {
-	c, g, part, call := r.consumer, r.gathering, r.running, r.current
+	c, g, part, call := r.consumer, r.gathering, r.running, r.lastCall()
 	r.running = nil
 	defer r.endCall()
 	if alone, ok := err.(Apart); ok { //nolint:errorlint // only Handle itself returns it

@@ -174,7 +174,7 @@ func (s *search) canTake(f Workforce) bool {
 	}
 	stuck := 0
 	for call := range calls.All() {
-		if f.Only == nil || slices.Contains(f.Only, Worker{call.runner.consumer.feed, call.runner.number}) {
+		if f.Only == nil || slices.Contains(f.Only, Worker{call.runner().consumer.feed, call.runner().number}) {
 			if s.canReturn(call) {
 				return true
 			}

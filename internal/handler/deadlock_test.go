@@ -19,8 +19,8 @@ func (*waitedRequest) Server() *Call    { return nil }
 // one worker of another.
 func callBetween(from, to string, request Request) *Wait {
 	runner := &Runner{consumer: &Consumer{Source: logs.Source{Queue: from}}}
-	call := &Call{runner: runner, number: 1}
-	runner.callNumber.Store(1)
+	runner.watchdog.ticking.Store(true) // so that it sets no timer
+	call := runner.NextCall()
 	takers := new(atomic.Int64)
 	takers.Store(1)
 	return &Wait{By: call, On: []Workforce{{Queue: to, Takers: takers}}, Request: request}
@@ -29,7 +29,7 @@ func callBetween(from, to string, request Request) *Wait {
 func TestWaitThatIsAboutToEndClosesNoCycle(t *testing.T) {
 	for name, end := range map[string]func(*WaitGraph, *Wait, *waitedRequest){
 		"answered":           func(_ *WaitGraph, _ *Wait, r *waitedRequest) { r.ended = true },
-		"handler returned":   func(_ *WaitGraph, w *Wait, _ *waitedRequest) { w.By.runner.callNumber.Store(0) },
+		"handler returned":   func(_ *WaitGraph, w *Wait, _ *waitedRequest) { w.By.runner().callNumber.Store(0) },
 		"worker added":       func(_ *WaitGraph, w *Wait, _ *waitedRequest) { w.On[0].Takers.Add(1) },
 		"taken off the list": func(g *WaitGraph, w *Wait, _ *waitedRequest) { g.End(w) },
 	} {

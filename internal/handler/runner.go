@@ -6,7 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/message"
 )
@@ -21,10 +20,9 @@ type Runner struct {
 	spawned  atomic.Bool  // it has a goroutine of its own
 	held     atomic.Int64 // the size of its batch; zero if it takes one message at a time
 
-	current    *Call         // the runner's own
-	callNumber atomic.Uint64 // the number of the current call; zero if there is none
-	begun      uint64        // the runner's own
-	calls      compact.Slab[Call]
+	callNumber atomic.Uint64        // the number of the current call; zero if there is none
+	begun      uint64               // the runner's own
+	calls      *callBlock           // the runner's own
 	replied    atomic.Pointer[Call] // the last that answered its request
 	watchdog   watchdog
 
@@ -69,7 +67,7 @@ func (r *Runner) settle(err error) {
 	if err == nil {
 		c.supervisor.Settle(c.Source, l, message.Outcome{Verb: message.Ack})
 	} else {
-		c.job.Fail(r.current, l, err)
+		c.job.Fail(r.lastCall(), l, err)
 	}
 	r.endCall()
 }
@@ -83,15 +81,19 @@ func (r *Runner) endCall() {
 
 // NextCall ends the running call, if there is one, and begins another.
 func (r *Runner) NextCall() *Call {
-	r.begun++
-	call := r.calls.Hold(Call{r, r.begun})
-	r.current = call
+	index := r.begun % callsInBlock
+	if r.begun++; index == 0 {
+		r.calls = &callBlock{r, r.begun, freshCalls}
+	}
 	r.callNumber.Store(r.begun)
 	if !r.watchdog.ticking.Load() {
 		r.callChanged()
 	}
-	return call
+	return &r.calls.calls[index]
 }
+
+// lastCall is the one that NextCall last returned.
+func (r *Runner) lastCall() *Call { return &r.calls.calls[r.begun-r.calls.first] }
 
 // CallNumber is that of the running call, or zero. It goes up by one with each.
 func (r *Runner) CallNumber() uint64 { return r.callNumber.Load() }
@@ -161,7 +163,7 @@ func (s *Supervisor) standAside(ctx context.Context) (resume func()) {
 	if call == nil {
 		return func() {}
 	}
-	r := call.runner
+	r := call.runner()
 	r.update(func(p *presence) {
 		r.watchdog.ticking.Store(false)
 		if !call.IsRunning() {
