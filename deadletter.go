@@ -5,7 +5,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/warren/warren/internal/compact"
@@ -63,8 +62,6 @@ type deadLetters struct {
 
 	lastDeath recordedDeath
 }
-
-var spareLetters sync.Pool
 
 type letter struct {
 	entry

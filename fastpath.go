@@ -11,6 +11,7 @@ import (
 	"github.com/warren/warren/internal/fifo"
 	"github.com/warren/warren/internal/handler"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/spec"
 	"github.com/warren/warren/internal/wheel"
 )
 
@@ -71,18 +72,11 @@ type parcel struct {
 func offer[T any](q *queue, body T, size int, e *entry, from *exchange) bool {
 	in := &q.inbox
 	in.mu.Lock()
-	for in.length >= segmentLength && in.open && (in.length >= in.most || in.bytes >= inboxBytes) {
-		// The workers are far behind, so the publisher takes the batch in for them.
-		in.mu.Unlock()
-		q.lock()
-		q.unlock(nil)
-		in.mu.Lock()
-	}
 	expires := clock.Sooner(e.expires, in.ttl)
 	if expires != 0 && e.due == 0 {
 		expires = clock.Later(in.q.clock.Now(), expires)
 	}
-	if !in.open || q.broker.memory.tight.Load() || (e.due != 0 || expires != 0) && !in.alarmCovers(e, expires) {
+	if !in.open || in.isFull() || q.broker.memory.tight.Load() || (e.due != 0 || expires != 0) && !in.alarmCovers(e, expires) {
 		in.mu.Unlock()
 		return false
 	}
@@ -139,6 +133,11 @@ func offer[T any](q *queue, body T, size int, e *entry, from *exchange) bool {
 	return true
 }
 
+// isFull sends a publisher the long way, on which it takes the inbox in for the workers.
+func (in *inbox) isFull() bool {
+	return in.length >= segmentLength && (in.length >= in.most || in.bytes >= inboxBytes)
+}
+
 // extendRun reports whether the block's last cell could join a run.
 func (in *inbox) extendRun(env *message.Envelope, due, expires int64, size, blockLength int) bool {
 	r := &in.last.run
@@ -183,6 +182,43 @@ func offerToRest[T any](ctx context.Context, b *Broker, queues []*queue, body T,
 		_, _, err = b.distribute(ctx, rest, &p)
 	}
 	return err
+}
+
+// passOnExpired puts messages that have just expired, as in a delay queue, straight in
+// the inbox of their one target. It returns those that have to go as dead letters.
+func (d *deadLetters) passOnExpired(expired []entry, wall int64) (rest []entry) {
+	q := d.q
+	if d.length > 0 || q.store.isOn() || !q.rules.DeadLetterExchange.Set {
+		return expired
+	}
+	var letter entry
+	var target *queue
+	for i := range expired {
+		e := &expired[i]
+		if env := d.recordDeath(wall, e.env, Expired, ""); env != letter.env {
+			letter.env, target = env, d.soleTarget(env)
+		}
+		if len(expired) < leastFlood {
+			e.unbox()
+		}
+		letter.rank, letter.body = e.rank.asPublished(), e.body
+		if data, _ := e.data(); data != "" || e.ticket != nil || target == nil || !offer(target, struct{}{}, 0, &letter, nil) {
+			return expired[i:]
+		}
+		e.body = nil // the target has its cell
+		q.counts.deadLettered++
+		q.forget(e)
+	}
+	return nil
+}
+
+// soleTarget is nil unless env leads to one queue, with no rule that a transfer has to apply.
+func (d *deadLetters) soleTarget(env *message.Envelope) *queue {
+	queues := d.routeTo(env.Exchange, env.Key, env).queues
+	if len(queues) != 1 || queues[0].name == spec.DelayQueue || d.q.rules.DropCycles && closesCycle(env.Details.Deaths, queues[0].name) {
+		return nil
+	}
+	return queues[0]
 }
 
 // alarmCovers reports whether the queue will look at its inbox in time for a new entry.

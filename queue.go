@@ -120,7 +120,6 @@ func newQueue(b *Broker, def spec.Queue) *queue {
 	q.inbox.q, q.leases.q, q.consumers.q, q.limits.q, q.delays.q = q, q, q, q, q
 	q.expiry.q, q.alarm.q, q.deadLetters.q, q.store.q = q, q, q, q
 	q.pager.q, q.crashes.q, q.dedupe.q, q.rates.q, q.memory.q = q, q, q, q, q
-	q.deadLetters.fresh.Spare = &spareLetters
 	q.durable = !def.Transient && def.Owner == 0
 	if q.durable {
 		q.store.journal = b.journal

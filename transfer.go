@@ -29,6 +29,9 @@ type transfer struct {
 
 var transfers = sync.Pool{New: func() any { return new(transfer) }}
 
+// leastFlood is how many letters must move together to keep their cells.
+const leastFlood = segmentLength / 4
+
 // attempt is a letter in a transfer, and how it fared.
 type attempt struct {
 	letter
@@ -99,7 +102,7 @@ func (t *transfer) run(after *afterUnlock) {
 	for i := range t.attempts {
 		a := &t.attempts[i]
 		// In a flood the one copy takes over the cell. A rare letter would keep a whole slab alive.
-		if data, _ := a.data(); stored || len(t.targets) > 1 || len(t.attempts) < segmentLength/4 || data != "" {
+		if data, _ := a.data(); stored || len(t.targets) > 1 || len(t.attempts) < leastFlood || data != "" {
 			a.unbox()
 		}
 		a.copies.rank, a.copies.body, a.copies.env = a.rank.asPublished(), a.body, a.env

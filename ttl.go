@@ -44,7 +44,10 @@ func (q *queue) expire(b *backlog, from place, now int64) int {
 	wall := q.clock.Wall()
 	for i := range expired {
 		q.removed(&expired[i], from)
-		q.deadLetters.addAt(wall, &expired[i], Expired, nil)
+	}
+	rest := q.deadLetters.passOnExpired(expired, wall)
+	for i := range rest {
+		q.deadLetters.addAt(wall, &rest[i], Expired, nil)
 	}
 	return len(expired)
 }

@@ -8,7 +8,6 @@ import (
 	"iter"
 	"slices"
 	"sort"
-	"sync"
 )
 
 const chunkLength = 64
@@ -20,10 +19,6 @@ type item[T any] struct {
 
 // List holds values in rising order of key. The zero value is empty.
 type List[T any] struct {
-	// Spare, unless nil, has the chunks that lists of this type are done with. It is
-	// for those that fill and drain all the time.
-	Spare *sync.Pool
-
 	chunks [][]item[T] // none is empty, unless the list is
 	popped int         // from the first chunk
 	length int
@@ -36,9 +31,9 @@ func (l *List[T]) Len() int { return l.length }
 func (l *List[T]) Push(key uint64, value T) {
 	last := len(l.chunks) - 1
 	if last < 0 {
-		l.chunks, last = append(l.chunks, l.spareChunk()), 0
+		l.chunks, last = append(l.chunks, nil), 0
 	} else if c := l.chunks[last]; len(c) == cap(c) && len(c) >= chunkLength {
-		l.chunks, last = append(l.chunks, l.newChunk()), last+1
+		l.chunks, last = append(l.chunks, slices.Grow([]item[T](nil), chunkLength)), last+1
 	}
 	l.chunks[last] = append(l.chunks[last], item[T]{value, key})
 	l.length++
@@ -146,30 +141,13 @@ func (l *List[T]) live(at int) []item[T] {
 	return l.chunks[at]
 }
 
-// spareChunk returns an empty chunk, which may be nil.
-func (l *List[T]) spareChunk() []item[T] {
-	if l.Spare != nil {
-		if chunk, ok := l.Spare.Get().(*[chunkLength]item[T]); ok {
-			return chunk[:0]
-		}
-	}
-	return nil
-}
-
-func (l *List[T]) newChunk() []item[T] { return slices.Grow(l.spareChunk(), chunkLength) }
-
 func (l *List[T]) dropChunk(at int) {
-	if l.length == 0 && cap(l.chunks) == 1 {
+	switch {
+	case l.length == 0 && cap(l.chunks) == 1:
 		// A list that is often empty and never long keeps its one chunk.
 		l.chunks[0], l.popped = l.chunks[0][:0], 0
-		return
-	}
-	if chunk := l.chunks[at]; l.Spare != nil && cap(chunk) >= chunkLength {
-		l.Spare.Put((*[chunkLength]item[T])(chunk[:chunkLength]))
-	}
-	switch {
 	case l.length == 0:
-		*l = List[T]{Spare: l.Spare}
+		*l = List[T]{}
 	case at == 0:
 		l.chunks[0] = nil
 		l.chunks, l.popped = l.chunks[1:], 0
