@@ -581,7 +581,7 @@ func (w *worker) mayPassLease() bool {
 		return false
 	}
 	next := q.ready.next()
-	return next.ticket == nil && (next.expires == 0 || next.expires > q.clock.Now())
+	return next.ticket == nil && (w.pool.groupInterval == 0 || next.env.Group == "") && (next.expires == 0 || next.expires > q.clock.Now())
 }
 
 // passLease moves w's lease on by n entries, of which all but the last are in a run.

@@ -100,6 +100,21 @@ func TestRatePerGroupHoldsUpOnlyItsGroup(t *testing.T) {
 	})
 }
 
+func TestRatePerGroupCountsEveryStartOfAWorkerThatNeverWaits(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.ok(r.Pause(r.ctx, "q"))
+		r.consume("q", nil, warren.RatePerGroup(1, time.Second))
+		r.send("q", "x")
+		for _, body := range []string{"a1", "b1", "a2", "b2"} {
+			r.send("q", body, warren.Group(body[:1]))
+		}
+		r.ok(r.Resume(r.ctx, "q"))
+		r.pass(time.Minute)
+		r.saw("x@0s", "a1@0s", "b1@0s", "a2@1s", "b2@1s")
+	})
+}
+
 func TestBadRateIsInvalid(t *testing.T) {
 	inMemory(t, func(r *rig) {
 		r.declare(warren.Queue{Name: "q"})
