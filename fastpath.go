@@ -184,6 +184,13 @@ func offerToRest[T any](ctx context.Context, b *Broker, queues []*queue, body T,
 	return err
 }
 
+// offerTo is offer for a message that hooks, or an exchange that reads it, sent the long way.
+func (a *arrival) offerTo(q *queue) bool {
+	data, _ := a.data()
+	needsDecision := a.call != nil || a.run != nil || a.replace || a.keepFirst || a.expires == nowOrNever || len(data) > inboxBodyWeight
+	return !needsDecision && offer(q, struct{}{}, len(data), &a.entry, nil)
+}
+
 // passOnExpired puts messages that have just expired, as in a delay queue, straight in
 // the inbox of their one target. It returns those that have to go as dead letters.
 func (d *deadLetters) passOnExpired(expired []entry, wall int64) (rest []entry) {

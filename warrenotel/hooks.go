@@ -50,8 +50,11 @@ type hooks struct {
 
 // extract returns ctx with the baggage and the span that are in a message's headers,
 // and without a span if they have none.
-func (h hooks) extract(ctx context.Context, from headers) context.Context {
-	return h.propagator.Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), from)
+func (h hooks) extract(ctx context.Context, from propagation.TextMapCarrier) context.Context {
+	if trace.SpanContextFromContext(ctx).IsValid() {
+		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
+	}
+	return h.propagator.Extract(ctx, from)
 }
 
 // withLink adds a link to a span's options, unless there is nothing to link to.
@@ -67,7 +70,7 @@ func (h hooks) publish(ctx context.Context, to warren.Route, p *warren.Propertie
 	d, isNew := h.destinations.find(name)
 	var given trace.SpanContext // by the caller, in the headers
 	if len(p.Headers) > 0 {
-		extracted := h.extract(ctx, p.Headers)
+		extracted := h.extract(ctx, headers(p.Headers))
 		given = trace.SpanContextFromContext(extracted)
 		if !trace.SpanContextFromContext(ctx).IsValid() {
 			ctx = extracted
@@ -98,16 +101,17 @@ func (h hooks) publish(ctx context.Context, to warren.Route, p *warren.Propertie
 }
 
 func (h hooks) handle(ctx context.Context, m warren.Message[any], next func(context.Context) error) error {
-	name, began, node, p := m.Queue(), time.Now(), h.node(), m.Properties()
+	name, began, node := m.Queue(), time.Now(), h.node()
 	if isAnonymous(name) {
 		name = cmp.Or(m.Exchange(), name) // a subscriber is known by what it subscribes to
 	}
 	op := h.destinations.findOrAdd(name).process.on(node)
 	// The parent is the sender's span, not the one in which Consume was called.
-	ctx = h.extract(ctx, p.Headers)
+	ctx = h.extract(ctx, received{m})
 	ctx, span := h.tracer.Start(ctx, op.spanName, withLink(op.start, trace.SpanContextFromContext(ctx))...)
 	defer span.End()
 	if span.IsRecording() {
+		p := m.Properties()
 		attributes := append(describe(warren.Route{Exchange: m.Exchange(), Key: m.Key()}, &p, node), attemptKey.Int(m.Attempt()))
 		if deaths := m.Deaths(); len(deaths) > 0 {
 			attributes = appendText(attributes, deathQueueKey, deaths[0].Queue)
@@ -130,9 +134,8 @@ func (h hooks) handleBatch(ctx context.Context, batch []warren.Message[any], nex
 	began, op := time.Now(), h.destinations.findOrAdd(batch[0].Queue()).process.on(h.node())
 	links := make([]trace.Link, 0, len(batch))
 	for _, m := range batch {
-		p := m.Properties()
-		if sender := trace.SpanContextFromContext(h.extract(ctx, p.Headers)); sender.IsValid() {
-			links = append(links, trace.Link{SpanContext: sender, Attributes: appendText(nil, messageIDKey, p.ID)})
+		if sender := trace.SpanContextFromContext(h.extract(ctx, received{m})); sender.IsValid() {
+			links = append(links, trace.Link{SpanContext: sender, Attributes: appendText(nil, messageIDKey, m.ID())})
 		}
 	}
 	start := append(slices.Clip(op.start), trace.WithNewRoot(), trace.WithLinks(links...), trace.WithAttributes(batchCountKey.Int(len(batch))))
@@ -155,7 +158,7 @@ func unlessSnooze(span trace.Span, err error) error {
 
 // describe returns the attributes that have too many values for metrics.
 func describe(route warren.Route, p *warren.Properties, node *bridge.Node) []attribute.KeyValue {
-	attributes := appendText(make([]attribute.KeyValue, 0, 5), exchangeKey, route.Exchange)
+	attributes := appendText(make([]attribute.KeyValue, 0, 3), exchangeKey, route.Exchange)
 	attributes = appendText(attributes, routingKeyKey, route.Key)
 	if node != nil {
 		attributes = appendText(attributes, rabbitMQRoutingKeyKey, route.Key)

@@ -4,6 +4,7 @@ package topic
 
 import (
 	"slices"
+	"unique"
 
 	"github.com/warren/warren/internal/compact"
 )
@@ -47,7 +48,7 @@ func (t *Trie[V]) Add(pattern string, value V) {
 	for w := split(pattern); w.more; {
 		word := w.next()
 		if n.child(word) == nil {
-			n.setChild(word, new(node[V]))
+			n.setChild(unique.Make(word).Value(), new(node[V])) // patterns repeat words, and one copy stays in the cache
 		}
 		n = n.child(word)
 	}
