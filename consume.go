@@ -53,32 +53,15 @@ func consume[T any](ctx context.Context, bus Bus, request bridge.ConsumeSpec, h 
 	if err != nil {
 		return nil, err
 	}
-	return c.start(ctx, request, opts, nil, func(ctx context.Context, from *message.Message, r *handler.Runner) (err error) {
-		var own *lease // of a worker on this broker, who can go straight on to the next message
-		if r != nil {
-			own, _ = r.Lease.(*lease)
+	return c.start(ctx, request, opts, nil, func(ctx context.Context, from *message.Message) error {
+		if in, ok := from.Body.(*cell[T]); ok && !from.Shared { // as fill would, without the call
+			return h(ctx, Message[T]{in.value, describe(&queue, from)})
 		}
-		if own != nil {
-			defer own.worker.stopLookingAhead()
+		var m Message[T]
+		if err := m.fill(c, &queue, from); err != nil {
+			return wrongType{err}
 		}
-		for {
-			in, ok := from.Body.(*cell[T])
-			if ok && !from.Shared {
-				err = h(ctx, Message[T]{in.value, describe(&queue, from)})
-			} else {
-				var m Message[T]
-				if err := m.fill(c, &queue, from); err != nil {
-					return wrongType{err}
-				}
-				err = h(ctx, m)
-			}
-			if err != nil || own == nil {
-				return err
-			}
-			if from, ctx = own.worker.advance(r); from == nil {
-				return nil
-			}
-		}
+		return h(ctx, m)
 	})
 }
 
@@ -229,8 +212,8 @@ func (d Delivery[T]) settle(verb message.Verb) error {
 // deliver fails a message that is not a T as a handler would.
 func deliver[T any](ctx context.Context, c *busCore, queue *string, l message.Lease) (Delivery[T], error) {
 	d := Delivery[T]{lease: l}
-	fill := handler.Func(func(_ context.Context, m *message.Message, _ *handler.Runner) error { return d.fill(c, queue, m) })
-	if err := fill.Protected(ctx, l.Message(), nil); err != nil {
+	fill := handler.Func(func(_ context.Context, m *message.Message) error { return d.fill(c, queue, m) })
+	if err := fill.Protected(ctx, l.Message()); err != nil {
 		f := failures{bus: c, source: logs.Source{Queue: *queue}, waits: defaultWaits}
 		f.settle(context.WithoutCancel(ctx), l, wrongType{err})
 		return Delivery[T]{}, errs.Queue(*queue, err)

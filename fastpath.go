@@ -32,6 +32,7 @@ type inbox struct {
 	// Publishes to an exchange are counted here, under a lock that is held anyway.
 	source    *exchange
 	published uint64
+	streams   bool // messages come quickly enough for runs
 	last      parcel
 	earlier   []parcel
 
@@ -140,15 +141,15 @@ func (in *inbox) isFull() bool {
 
 // extendRun reports whether the block's last cell could join a run.
 func (in *inbox) extendRun(env *message.Envelope, due, expires int64, size, blockLength int) bool {
-	r := &in.last.run
-	if len(in.last.entries) > 0 || r.length > 0 && (r.due != due || (r.expiries == nil) != (expires == 0)) {
+	r, entries := &in.last.run, len(in.last.entries)
+	switch {
+	case entries == segmentLength, entries == 0 && r.length > 0 && in.used == 1:
+		in.earlier, in.last = append(in.earlier, in.last), parcel{}
+	case entries > 0, !in.streams, r.length > 0 && (r.due != due || (r.expiries == nil) != (expires == 0)):
 		return false
 	}
-	if r.length > 0 && in.used == 1 {
-		in.earlier = append(in.earlier, parcel{run: *r})
-		r.length = 0
-	}
 	if r.length == 0 {
+		in.streams = true
 		*r = plainRun{block: in.block, from: in.used - 1, env: env, due: due}
 	}
 	r.extend(env, expires, blockLength-in.used+1)
@@ -281,6 +282,7 @@ func (in *inbox) takeBatch(seal bool) {
 	in.mu.Lock()
 	earlier, last, length := in.earlier, in.last, in.length
 	in.earlier, in.last, in.length, in.bytes = in.taken, parcel{entries: room}, 0, 0
+	in.streams = length >= shortestRun
 	in.urgency.Store(0)
 	if length >= segmentLength/2 {
 		in.halfFull.Store(false)
@@ -538,24 +540,40 @@ func (w *worker) claim() *lease {
 	return w.borrow()
 }
 
-// advance is the hot path. It acknowledges w's message, and returns the next that it has
-// put in the same lease, with a call for it, or nil.
-func (w *worker) advance(r *handler.Runner) (*message.Message, *handler.Call) {
-	if a := &w.ahead; a.run != nil && a.mayTake(w.pool.queue) {
-		call := r.NextCall() // which takes it, unless the lookahead has ended
-		if a.next++; !a.ended.Load() || w.wasGranted() {
-			a.message.Body, a.message.Envelope = a.run.body(a.next-1), a.run.envelope(a.next-1)
-			return &a.message, call
+// HandleAll is the hot path, for a worker's own lease. It implements [handler.Stream].
+func (l *lease) HandleAll(r *handler.Runner, handle handler.Func) error {
+	w, a := l.worker, &l.worker.ahead
+	defer w.stopLookingAhead()
+	for m := &l.message; m != nil; {
+		call := r.NextCall() // which takes a message from the lookahead, unless that has ended
+		if m == &a.message && a.ended.Load() && !w.wasGranted() {
+			m = w.advance(r)
+			continue
+		}
+		if err := handle(call, m); err != nil {
+			return err
+		}
+		if a.run != nil && a.mayTake(l.queue) {
+			m, a.message.Body, a.message.Envelope = &a.message, a.run.body(a.next), a.run.envelope(a.next)
+			a.next++
+		} else {
+			m = w.advance(r)
 		}
 	}
-	return w.advanceUnderLock(r)
+	return nil
 }
 
-func (w *worker) advanceUnderLock(r *handler.Runner) (*message.Message, *handler.Call) {
+// advance acknowledges w's message, and returns the next that it has put in the same
+// lease. If there is none, it may leave the ack to Next, which locks the queue anyway.
+func (w *worker) advance(r *handler.Runner) *message.Message {
 	q, l := w.pool.queue, &w.own
 	q.mu.Lock()
 	q.endLookahead()
 	w.ahead.drop()
+	if q.ready.length == 0 && !q.inbox.filled() {
+		q.mu.Unlock()
+		return nil
+	}
 	q.passGroupOn(&l.entry)
 	if l.ticket == nil && w.mayPassLease() {
 		w.passLease(1, q.clock.Second())
@@ -565,7 +583,7 @@ func (w *worker) advanceUnderLock(r *handler.Runner) (*message.Message, *handler
 			w.lookAhead(r)
 			q.mu.Unlock()
 		}
-		return &l.message, r.NextCall()
+		return &l.message
 	}
 	q.leases.finish(l)
 	w.linger()
@@ -575,10 +593,10 @@ func (w *worker) advanceUnderLock(r *handler.Runner) (*message.Message, *handler
 	more := w.pool.ended == nil && w.claim() != nil
 	q.unlock(nil)
 	if !more {
-		return nil, nil
+		return nil
 	}
 	l.mark()
-	return &l.message, r.NextCall()
+	return &l.message
 }
 
 // mayPassLease reports whether the next ready entry is due to w, and needs no record of that.

@@ -70,12 +70,12 @@ func (c *busCore) withHandleHooks(queue string, handle handler.Func) handler.Fun
 	if !slices.ContainsFunc(c.hooks, func(k Hooks) bool { return k.Handle != nil }) {
 		return handle
 	}
-	return func(ctx context.Context, m *message.Message, _ *handler.Runner) error {
+	return func(ctx context.Context, m *message.Message) error {
 		// A hook may keep next, and the worker uses m again.
 		own := *m
 		own.Body = unboxed(m.Body)
 		view := c.view(&queue, detached(own))
-		next := func(ctx context.Context) error { return handle.Protected(ctx, &own, nil) }
+		next := func(ctx context.Context) error { return handle.Protected(ctx, &own) }
 		for _, hooks := range slices.Backward(c.hooks) {
 			if hooks.Handle != nil {
 				inner := next

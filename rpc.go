@@ -144,7 +144,7 @@ type server struct {
 	respond func(context.Context, *message.Message) (any, error)
 }
 
-func (s *server) serve(ctx context.Context, m *message.Message, _ *handler.Runner) error {
+func (s *server) serve(ctx context.Context, m *message.Message) error {
 	c, request := s.bus, m.Envelope.Read()
 	var caller *call
 	if c.broker != nil {

@@ -14,14 +14,13 @@ import (
 	"github.com/warren/warren/internal/message"
 )
 
-// Func handles one message of whatever type. Given a Runner, it may go on to more
-// in that runner's Lease, and its error is for the last.
-type Func func(context.Context, *message.Message, *Runner) error
+// Func handles one message of whatever type.
+type Func func(context.Context, *message.Message) error
 
 // Protected returns a panic as an error.
-func (f Func) Protected(ctx context.Context, m *message.Message, r *Runner) (err error) {
+func (f Func) Protected(ctx context.Context, m *message.Message) (err error) {
 	defer errs.Recover(&err)
-	return Exercise(f(ctx, m, r))
+	return Exercise(f(ctx, m))
 }
 
 // Exercise uses err once, so that a nil pointer in it panics while that is still
@@ -78,10 +77,10 @@ func (s *Supervisor) Start(ctx context.Context, request bridge.ConsumeSpec, job 
 		return c, nil
 	}
 	if job.Timeout > 0 {
-		c.job.Handle = func(ctx context.Context, m *message.Message, _ *Runner) error {
+		c.job.Handle = func(ctx context.Context, m *message.Message) error {
 			ctx, cancel := context.WithTimeout(ctx, job.Timeout)
 			defer cancel()
-			return job.Handle(ctx, m, nil)
+			return job.Handle(ctx, m)
 		}
 	}
 	for i := range c.runners {

@@ -12,8 +12,7 @@ import (
 
 // Runner is the goroutine of one worker.
 type Runner struct {
-	Lease message.Lease // the one that it is handling
-
+	lease message.Lease // the one that it is handling
 	consumer *Consumer
 	number   int
 	ended    chan struct{}
@@ -33,7 +32,7 @@ type Runner struct {
 func (r *Runner) run() {
 	c := r.consumer
 	defer func() {
-		if r.Lease == nil {
+		if r.lease == nil {
 			r.end()
 			return
 		}
@@ -45,9 +44,25 @@ func (r *Runner) run() {
 			c.noteEnd(err)
 			return
 		}
-		r.Lease = l
-		r.settle(c.job.Handle.Protected(r.NextCall(), l.Message(), r))
+		r.lease = l
+		r.settle(r.handle())
 	}
+}
+
+// Stream is a lease that can go straight on to further messages.
+type Stream interface {
+	// HandleAll calls handle for one message after another, each with r's next call.
+	// It leaves the last in the lease, unless that is settled, and returns its error.
+	HandleAll(r *Runner, handle Func) error
+}
+
+func (r *Runner) handle() (err error) {
+	defer errs.Recover(&err)
+	handle := r.consumer.job.Handle
+	if s, ok := r.lease.(Stream); ok {
+		return Exercise(s.HandleAll(r, handle))
+	}
+	return Exercise(handle(r.NextCall(), r.lease.Message()))
 }
 
 // goOnAfterGoexit is for a runner whose handler has ended its goroutine, as t.FailNow
@@ -62,8 +77,8 @@ func goOnAfterGoexit(settle func(error), run func()) {
 
 // settle ends the running call, which returned err.
 func (r *Runner) settle(err error) {
-	c, l := r.consumer, r.Lease
-	r.Lease = nil
+	c, l := r.consumer, r.lease
+	r.lease = nil
 	if err == nil {
 		c.supervisor.Settle(c.Source, l, message.Outcome{Verb: message.Ack})
 	} else {
