@@ -464,8 +464,7 @@ func (p *workerPool) Next(number int) (message.Lease, error) {
 				return l, nil
 			}
 		}
-		q.mu.Lock()
-		q.endLookahead()
+		q.lockAsWorker()
 		if w.own.acked && w.own.out {
 			q.leases.ack(&w.own)
 		}
@@ -527,7 +526,7 @@ func (w *worker) claim() *lease {
 	if !w.pool.isActive() || w.pool.isResting() || q.halted() || q.crashes.holding {
 		return nil
 	}
-	if !q.canDeliver() || q.inbox.mayLead(&q.ready) {
+	if !q.canDeliver() || q.inbox.mayLead(&q.ready) || q.inbox.overflowed.Load() {
 		q.inbox.absorb()
 		if !q.canDeliver() {
 			return nil
@@ -567,8 +566,7 @@ func (l *lease) HandleAll(r *handler.Runner, handle handler.Func) error {
 // lease. If there is none, it may leave the ack to Next, which locks the queue anyway.
 func (w *worker) advance(r *handler.Runner) *message.Message {
 	q, l := w.pool.queue, &w.own
-	q.mu.Lock()
-	q.endLookahead()
+	q.lockAsWorker()
 	w.ahead.drop()
 	if q.ready.length == 0 && !q.inbox.filled() {
 		q.mu.Unlock()
@@ -577,8 +575,8 @@ func (w *worker) advance(r *handler.Runner) *message.Message {
 	q.passGroupOn(&l.entry)
 	if l.ticket == nil && w.mayPassLease() {
 		w.passLease(1, q.clock.Second())
-		if q.ready.expiry.atHeadOnly {
-			q.unlock(nil) // the new head may need the alarm
+		if q.ready.expiry.atHeadOnly && q.ready.nextExpiry() != wheel.Never {
+			q.unlock(nil) // the new head needs the alarm
 		} else {
 			w.lookAhead(r)
 			q.mu.Unlock()
@@ -587,9 +585,6 @@ func (w *worker) advance(r *handler.Runner) *message.Message {
 	}
 	q.leases.finish(l)
 	w.linger()
-	if q.inbox.overflowed.Load() {
-		q.inbox.absorb()
-	}
 	more := w.pool.ended == nil && w.claim() != nil
 	q.unlock(nil)
 	if !more {
@@ -667,7 +662,7 @@ type lookahead struct {
 	runner    *handler.Runner
 	firstCall uint64    // that of the message before from
 	run       *plainRun // nil unless it is looking ahead
-	from      int
+	from, end int
 	second    int64 // in which it began, and is over
 	outranks  int32 // the inbox's urgency, up to this
 
@@ -691,13 +686,16 @@ func (w *worker) lookAhead(r *handler.Runner) {
 	if a.outranks = math.MaxInt32; q.ready.maxPriority > 0 {
 		a.outranks = 1
 	}
+	if a.end = run.length; q.ready.expiry.atHeadOnly {
+		a.end-- // the head after the run may need the alarm
+	}
 	a.message.Attempt = 1
 	a.ended.Store(false)
 	q.lookingAhead = w
 }
 
 func (a *lookahead) mayTake(q *queue) bool {
-	return a.next < a.run.length && q.inbox.urgency.Load() <= a.outranks && q.clock.Second() == a.second &&
+	return a.next < a.end && q.inbox.urgency.Load() <= a.outranks && q.clock.Second() == a.second &&
 		(a.run.expiries == nil || a.run.expiries[a.next] > q.clock.Now())
 }
 
@@ -709,8 +707,9 @@ func (w *worker) wasGranted() bool {
 	return w.ahead.granted == w.ahead.next
 }
 
-// endLookahead follows each taking of the queue's lock.
-func (q *queue) endLookahead() {
+// lockAsWorker is lock for a caller who leaves the inbox to fill. It ends the lookahead, if there is one.
+func (q *queue) lockAsWorker() {
+	q.mu.Lock()
 	w := q.lookingAhead
 	if w == nil {
 		return

@@ -51,7 +51,7 @@ func (g *gatherer) Gather(number int, to []message.Lease, most int) ([]message.L
 	l := first.(*lease)
 	to = append(to, l)
 	var unmarked []uint64
-	q.lock()
+	q.lockAsWorker()
 	for end := len(to) - 1 + most; len(to) < end && !l.message.Suspect; {
 		if w.linger(); g.ended != nil {
 			break
@@ -119,7 +119,7 @@ func (g *gatherer) Nudge() {
 
 func (g *gatherer) Ack(leases []message.Lease) error {
 	q := g.queue
-	q.lock()
+	q.lockAsWorker()
 	defer q.unlock(nil)
 	if q.isClosed() {
 		return q.gone

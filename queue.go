@@ -147,8 +147,7 @@ func (q *queue) configure(def spec.Queue) {
 
 // lock takes the queue's lock, and takes in what publishers left in the inbox.
 func (q *queue) lock() {
-	q.mu.Lock()
-	q.endLookahead()
+	q.lockAsWorker()
 	q.inbox.absorb()
 }
 
