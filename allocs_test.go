@@ -4,6 +4,8 @@ package warren_test
 
 import (
 	"context"
+	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -20,6 +22,13 @@ func TestAllocations(t *testing.T) {
 	with := func(opts ...warren.PublishOption) func(*warren.Broker, *warren.Publisher[tick]) error {
 		return func(_ *warren.Broker, p *warren.Publisher[tick]) error { return p.Publish(ctx, tick{}, opts...) }
 	}
+	withOwnIDs := func(option warren.PublishOption) func(*warren.Broker, *warren.Publisher[tick]) error {
+		ids, n := numbered(burst), 0
+		return func(_ *warren.Broker, p *warren.Publisher[tick]) error {
+			n++
+			return p.Publish(ctx, tick{}, warren.ID(ids[n%burst]), option)
+		}
+	}
 	for name, tc := range map[string]struct {
 		publish func(*warren.Broker, *warren.Publisher[tick]) error
 		atMost  float64
@@ -28,11 +37,18 @@ func TestAllocations(t *testing.T) {
 		"by name": {func(b *warren.Broker, _ *warren.Publisher[tick]) error {
 			return warren.Publish(ctx, b, "amq.topic", "tick", tick{}, warren.Mandatory())
 		}, amortised},
-		"priority": {with(warren.Priority(3)), amortised},
-		"TTL":      {with(warren.TTL(time.Hour)), amortised},
-		"ID":       {with(warren.ID("a")), 1 + amortised},
-		"group":    {with(warren.Group("a")), 1 + amortised},
-		"header":   {with(warren.Header("a", "b")), 4 + amortised},
+		"priority":                         {with(warren.Priority(3)), amortised},
+		"TTL":                              {with(warren.TTL(time.Hour)), amortised},
+		"ID":                               {with(warren.ID("a")), 1 + amortised},
+		"group":                            {with(warren.Group("a")), 1 + amortised},
+		"header":                           {with(warren.Header("a", "b")), 1 + amortised},
+		"three headers, an ID and a group": {with(warren.Header("a", "b"), warren.Header("c", 1), warren.Header("d", true), warren.ID("a"), warren.Group("a")), 1 + amortised},
+		"properties":                       {with(warren.WithProperties(warren.Properties{Type: "tick", Timestamp: time.Now()})), 2 + amortised},
+		"Mandatory":                        {with(warren.Mandatory()), amortised},
+		"At, which has passed":             {with(warren.At(time.Unix(1, 0))), amortised},
+		"Delay":                            {with(warren.Delay(time.Microsecond)), 2 * amortised},
+		"Replace":                          {withOwnIDs(warren.Replace()), 4 + amortised},
+		"KeepFirst":                        {withOwnIDs(warren.KeepFirst()), 4 + amortised},
 		"Call": {func(b *warren.Broker, _ *warren.Publisher[tick]) error {
 			_, err := warren.Call[int](ctx, b, "", "requests", 1)
 			return err
@@ -43,9 +59,17 @@ func TestAllocations(t *testing.T) {
 			defer b.Close()
 			require.NoError(t, b.Declare(ctx, warren.Queue{Name: "ticks", MaxPriority: 9}, warren.Queue{Name: "requests"},
 				warren.Binding{Exchange: "amq.topic", Key: "#", Queue: "ticks"}))
-			_, err := warren.Consume(ctx, b, "ticks", func(context.Context, warren.Message[tick]) error { return nil })
+			var handled atomic.Int64
+			var published int64
+			_, err := warren.Consume(ctx, b, "ticks", func(context.Context, warren.Message[tick]) error {
+				handled.Add(1)
+				return nil
+			})
 			require.NoError(t, err)
-			_, err = warren.Serve(ctx, b, "requests", func(_ context.Context, m warren.Message[int]) (int, error) { return m.Body, nil })
+			_, err = warren.Serve(ctx, b, "requests", func(_ context.Context, m warren.Message[int]) (int, error) {
+				handled.Add(1)
+				return m.Body, nil
+			})
 			require.NoError(t, err)
 			p := warren.NewPublisher[tick](b, "amq.topic", "tick")
 
@@ -54,6 +78,9 @@ func TestAllocations(t *testing.T) {
 					if err := tc.publish(b, p); err != nil {
 						t.Fatal(err)
 					}
+				}
+				for published += burst; handled.Load() < published; { // Idle does not wait for a delay
+					runtime.Gosched()
 				}
 				require.NoError(t, b.Idle(ctx))
 			})

@@ -153,7 +153,7 @@ func (e *entry) describe(m *message.Message) {
 	}
 }
 
-// cell holds a body in a slab, which spares a message its one allocation. It
+// cell holds a body in a block, which spares a message its one allocation. It
 // belongs to one entry, and is emptied when that leaves its queue so that its
 // neighbours do not keep the body alive.
 type cell[T any] struct{ value T }
@@ -179,6 +179,13 @@ func (c *content) releaseBody() {
 		in.empty()
 	}
 	c.body = nil
+}
+
+// handOverCell lets go of the body without emptying its cell, which another entry now has.
+func (c *content) handOverCell() {
+	if _, inCell := c.body.(anyCell); inCell {
+		c.body = nil
+	}
 }
 
 // unbox takes the body out of its cell, if it is in one.

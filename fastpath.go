@@ -2,13 +2,11 @@ package warren
 
 import (
 	"context"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/clock"
-	"github.com/warren/warren/internal/fifo"
 	"github.com/warren/warren/internal/handler"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/spec"
@@ -16,8 +14,8 @@ import (
 )
 
 // This file is the one place for tricks: the inbox, by which a publisher stays off
-// the queue's lock, and the worker's short cut from one message to the next. Only
-// here is queue.mu taken without lock, or let go without unlock.
+// the queue's lock, and the worker's short cuts from one message to the next. Only
+// here is queue.mu let go without unlock.
 
 // inbox takes publishes under a lock of its own, and the queue takes the whole
 // batch at once, so that publishers and consumers seldom want the same lock. It is
@@ -44,7 +42,7 @@ type inbox struct {
 	parked     parkedWorkers
 	urgency    atomic.Int32 // one more than the highest priority among the entries; zero if there are none
 	halfFull   atomic.Bool
-	overflowed atomic.Bool // it holds more than a segment
+	overflowed atomic.Bool // it holds two segments or more, so a worker should take them in
 	// The queue changes these under both locks.
 	open    bool
 	most    int   // entries that it may hold
@@ -68,7 +66,7 @@ type parcel struct {
 	entries []entry
 }
 
-// offer puts a message in q's inbox if it can. e.body is body, boxed, or nil.
+// offer puts a message in q's inbox if it can. Its body is e.body, or if that is nil, body.
 // from, unless nil, is the exchange to count the publish at.
 func offer[T any](q *queue, body T, size int, e *entry, from *exchange) bool {
 	in := &q.inbox
@@ -134,6 +132,12 @@ func offer[T any](q *queue, body T, size int, e *entry, from *exchange) bool {
 	return true
 }
 
+// offerEntry is offer for an entry that has its body.
+func offerEntry(q *queue, e *entry) bool {
+	data, _ := e.data()
+	return len(data) <= inboxBodyWeight && offer(q, struct{}{}, len(data), e, nil)
+}
+
 // isFull sends a publisher the long way, on which it takes the inbox in for the workers.
 func (in *inbox) isFull() bool {
 	return in.length >= segmentLength && (in.length >= in.most || in.bytes >= inboxBytes)
@@ -187,9 +191,8 @@ func offerToRest[T any](ctx context.Context, b *Broker, queues []*queue, body T,
 
 // offerTo is offer for a message that hooks, or an exchange that reads it, sent the long way.
 func (a *arrival) offerTo(q *queue) bool {
-	data, _ := a.data()
-	needsDecision := a.call != nil || a.run != nil || a.replace || a.keepFirst || a.expires == nowOrNever || len(data) > inboxBodyWeight
-	return !needsDecision && offer(q, struct{}{}, len(data), &a.entry, nil)
+	needsDecision := a.call != nil || a.run != nil || a.replace || a.keepFirst || a.expires == nowOrNever
+	return !needsDecision && offerEntry(q, &a.entry)
 }
 
 // passOnExpired puts messages that have just expired, as in a delay queue, straight in
@@ -201,19 +204,24 @@ func (d *deadLetters) passOnExpired(expired []entry, wall int64) (rest []entry) 
 	}
 	var letter entry
 	var target *queue
+	var last *message.Envelope
 	for i := range expired {
 		e := &expired[i]
-		if env := d.recordDeath(wall, e.env, Expired, ""); env != letter.env {
-			letter.env, target = env, d.soleTarget(env)
+		if e.ticket != nil {
+			return expired[i:]
 		}
-		if len(expired) < leastFlood {
+		if e.env != last {
+			last, letter.env = e.env, withDeath(e.env, q.name, q.rules, wall, Expired, "")
+			target = d.soleTarget(letter.env)
+		}
+		if !e.mayHandOverCell(len(expired)) {
 			e.unbox()
 		}
 		letter.rank, letter.body = e.rank.asPublished(), e.body
-		if data, _ := e.data(); data != "" || e.ticket != nil || target == nil || !offer(target, struct{}{}, 0, &letter, nil) {
+		if target == nil || !offerEntry(target, &letter) {
 			return expired[i:]
 		}
-		e.body = nil // the target has its cell
+		e.handOverCell()
 		q.counts.deadLettered++
 		q.forget(e)
 	}
@@ -402,143 +410,6 @@ func (in *inbox) review() {
 	}
 }
 
-// parkedWorkers are those that may be given a message, first come first. They are
-// under the inbox's lock, so that a publisher can wake one.
-type parkedWorkers struct {
-	ring   fifo.Ring[worker, *worker]
-	length atomic.Int32 // for a look without the lock
-}
-
-func (p *parkedWorkers) pop() *worker {
-	w := p.ring.First()
-	p.remove(w)
-	return w
-}
-
-// remove unparks w, which is not in the ring if its consumer stands by.
-func (p *parkedWorkers) remove(w *worker) {
-	w.parked = false
-	if p.ring.Remove(w) {
-		p.length.Add(-1)
-	}
-}
-
-func (in *inbox) unparkWorker() *worker {
-	if in.parked.length.Load() == 0 {
-		return nil
-	}
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	for in.parked.ring.First() != nil {
-		w := in.parked.pop()
-		if !w.pool.isResting() {
-			return w
-		}
-		w.parked = true
-		w.pool.rate.standby.Add(w)
-	}
-	return nil
-}
-
-// park is called under both of the queue's locks.
-func (w *worker) park() {
-	w.asleep, w.parked = true, true
-	if parked := &w.pool.queue.inbox.parked; w.pool.isResting() {
-		w.pool.rate.standby.Add(w)
-	} else if w.pool.isActive() {
-		parked.ring.Push(w)
-		parked.length.Add(1)
-	}
-	w.tell(false)
-}
-
-// Next acknowledges the worker's last message and claims the next, under one hold of the lock.
-func (p *workerPool) Next(number int) (message.Lease, error) {
-	q, w := p.queue, &p.workers[number]
-	for {
-		if w.asleep {
-			<-w.bell
-			w.asleep = false
-			if l := w.handed.Swap(nil); l != nil {
-				l.mark()
-				return l, nil
-			}
-		}
-		q.lockAsWorker()
-		if w.own.acked && w.own.out {
-			q.leases.ack(&w.own)
-		}
-		w.own.acked = false
-		if p.manual {
-			q.crashes.cameBack(w)
-		}
-		if g := p.gatherer; g != nil && g.nudged && p.ended == nil {
-			g.nudged = false
-			q.inbox.absorb() // as below
-			q.unlock(nil)
-			return nil, nil
-		}
-		if err := p.ended; err != nil {
-			q.ids.leases.Remove(&w.own)
-			q.inbox.absorb() // the message that woke it needs another taker
-			q.unlock(nil)
-			return nil, err
-		}
-		if l := w.claimOrPark(); l != nil {
-			l.mark()
-			return l, nil
-		}
-	}
-}
-
-// claimOrPark is called under the queue's lock, and unlocks.
-func (w *worker) claimOrPark() *lease {
-	q := w.pool.queue
-	l := w.claim()
-	if l == nil {
-		// The unlock may leave work, and the broker must not look idle before that is listed.
-		busy := &q.broker.bus.handlers.Busy
-		busy.Add(1)
-		defer busy.Add(-1)
-	}
-	for l == nil && !w.parkUnlessFilled() {
-		q.inbox.absorb()
-		l = w.claim()
-	}
-	q.unlock(nil)
-	return l
-}
-
-func (w *worker) parkUnlessFilled() bool {
-	in := &w.pool.queue.inbox
-	w.own.message = message.Message{}
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.length > 0 {
-		return false
-	}
-	w.park()
-	return true
-}
-
-func (w *worker) claim() *lease {
-	q := w.pool.queue
-	if !w.pool.isActive() || w.pool.isResting() || q.halted() || q.crashes.holding {
-		return nil
-	}
-	if !q.canDeliver() || q.inbox.mayLead(&q.ready) || q.inbox.overflowed.Load() {
-		q.inbox.absorb()
-		if !q.canDeliver() {
-			return nil
-		}
-	}
-	if q.store.isOn() && !q.crashes.mayTry(q.ready.next()) {
-		return nil
-	}
-	q.popNext(&w.own.entry)
-	return w.borrow()
-}
-
 // HandleAll is the hot path, for a worker's own lease. It implements [handler.Stream].
 func (l *lease) HandleAll(r *handler.Runner, handle handler.Func) error {
 	w, a := l.worker, &l.worker.ahead
@@ -659,12 +530,12 @@ type lookahead struct {
 	ended atomic.Bool
 
 	// The worker sets these under the queue's lock.
-	runner    *handler.Runner
-	firstCall uint64    // that of the message before from
-	run       *plainRun // nil unless it is looking ahead
-	from, end int
-	second    int64 // in which it began, and is over
-	outranks  int32 // the inbox's urgency, up to this
+	runner        *handler.Runner
+	firstCall     uint64    // the number of the call for the message before from
+	run           *plainRun // nil unless it is looking ahead
+	from, end     int
+	second        int64 // in which it began; the next ends it
+	hasPriorities bool  // so any priority in the inbox comes first
 
 	granted int // where next stood for whoever ended it, under the queue's lock
 
@@ -683,10 +554,8 @@ func (w *worker) lookAhead(r *handler.Runner) {
 		return
 	}
 	a.runner, a.firstCall, a.run, a.from, a.next, a.second = r, r.CallNumber()+1, run, from, from, w.own.since
-	if a.outranks = math.MaxInt32; q.ready.maxPriority > 0 {
-		a.outranks = 1
-	}
-	if a.end = run.length; q.ready.expiry.atHeadOnly {
+	a.hasPriorities, a.end = q.ready.maxPriority > 0, run.length
+	if q.ready.expiry.atHeadOnly {
 		a.end-- // the head after the run may need the alarm
 	}
 	a.message.Attempt = 1
@@ -695,7 +564,7 @@ func (w *worker) lookAhead(r *handler.Runner) {
 }
 
 func (a *lookahead) mayTake(q *queue) bool {
-	return a.next < a.end && q.inbox.urgency.Load() <= a.outranks && q.clock.Second() == a.second &&
+	return a.next < a.end && (!a.hasPriorities || q.inbox.urgency.Load() <= 1) && q.clock.Second() == a.second &&
 		(a.run.expiries == nil || a.run.expiries[a.next] > q.clock.Now())
 }
 

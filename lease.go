@@ -191,7 +191,7 @@ func (s *leases) settle(l *lease, o message.Outcome) {
 	marked := q.crashes.returned(l, o.Verb != message.Release || o.Started)
 	e := l.entry
 	l.entry = entry{}
-	e.unbox() // it may stay for long, and would keep its slab alive
+	e.unbox() // it may stay for long, and would keep its block of cells alive
 	if o.Error != "" {
 		e.ticketed().lastError = o.Error
 	}

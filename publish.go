@@ -121,7 +121,7 @@ func publish[T any](ctx context.Context, c *busCore, r *route, to *Route, body T
 		if isBytes && len(r.queues) > 1 {
 			e.rank |= sharedBytes
 		}
-		// In a slab, the few delays that are not cancelled would keep the others'
+		// In a block of cells, the few delays that are not cancelled would keep the others'
 		// room, and bytes inside an interface would not count toward MaxBytes.
 		if e.due != 0 && env.ID != "" || isBytes && reflect.TypeFor[T]() != reflect.TypeFor[[]byte]() {
 			e.body = body

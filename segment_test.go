@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/spec"
 	"github.com/warren/warren/internal/wheel"
 )
@@ -39,9 +40,11 @@ func TestBacklogAgainstASortedSlice(t *testing.T) {
 			t.Run(fmt.Sprint(name, ", seed ", seed), func(t *testing.T) {
 				b := &sortedBacklog{T: t, random: rand.New(rand.NewPCG(seed, 0)), def: def, real: newBacklog(def.Behavior()), now: 1e18}
 				longest := 0
-				for range 250 {
+				for range 500 {
 					b.step()
-					b.compare()
+					if b.random.IntN(4) == 0 { // since looking turns runs into entries
+						b.compare()
+					}
 					longest = max(longest, len(b.want))
 				}
 				require.Greater(t, longest, 3*segmentLength)
@@ -61,6 +64,9 @@ func (b *sortedBacklog) step() {
 		}
 	case action < 7 && len(b.want) < 8*segmentLength:
 		b.adopt(min(times, segmentLength))
+		for b.real.takesRuns() && b.random.IntN(2) == 0 {
+			b.adoptRun(1 + b.random.IntN(segmentLength))
+		}
 	case action < 10:
 		for range min(times, len(b.want)) {
 			var e entry
@@ -124,6 +130,25 @@ func (b *sortedBacklog) adopt(n int) {
 	require.Empty(b, b.real.adopt(batch, soonest))
 }
 
+// adoptRun gives it no expiries, rising ones or random ones.
+func (b *sortedBacklog) adoptRun(n int) {
+	r, expiries := &plainRun{block: make(block[int], n+1), from: 1, first: b.last + rankStep}, b.random.IntN(3)
+	for i := range n {
+		var expires int64
+		if expiries > 0 {
+			expires = b.now + wheel.Tick*[]int64{1: int64(1 + i), 2: 1 + b.random.Int64N(300)}[expiries]
+		}
+		var env *message.Envelope
+		if n%2 == 0 && i > n/2 {
+			env = new(message.Envelope)
+		}
+		r.extend(env, expires, n-i)
+		b.last += rankStep
+		b.insert(entry{rank: b.last, content: content{body: r.body(i), env: env, expires: expires}})
+	}
+	b.real.adoptRun(r)
+}
+
 func (b *sortedBacklog) took(i int, e entry) {
 	if e != b.want[i] {
 		b.Fatalf("took %+v, want %+v", e, b.want[i])
@@ -163,4 +188,18 @@ func (b *sortedBacklog) compare() {
 		require.Equal(b, victim.rank, b.real.leastUrgent())
 		require.Equal(b, b.want[0], *b.real.next())
 	}
+}
+
+func blockLengths[T any](blocks int) (lengths []int) {
+	for b := block[T](nil).next(); len(lengths) < blocks; b = b.next() {
+		lengths = append(lengths, len(b))
+	}
+	return lengths
+}
+
+func TestBlocksGrowWithUseUpToAFewThousandBytes(t *testing.T) {
+	require.Equal(t, []int{1, 2, 4, 8, 16, 32, 64, 128, 128}, blockLengths[byte](9))
+	require.Equal(t, []int{1, 2, 4, 4}, blockLengths[[1000]byte](4))
+	require.Equal(t, []int{1, 1}, blockLengths[[5000]byte](2))
+	require.Equal(t, []int{1, 2}, blockLengths[struct{}](2))
 }

@@ -29,8 +29,13 @@ type transfer struct {
 
 var transfers = sync.Pool{New: func() any { return new(transfer) }}
 
-// leastFlood is how many letters must move together to keep their cells.
-const leastFlood = segmentLength / 4
+// mayHandOverCell reports whether the one copy of a letter, which moves with others, may
+// take over its cell. A rare letter would keep a whole block alive, and the source
+// needs a body that it has weighed.
+func (c *content) mayHandOverCell(together int) bool {
+	data, _ := c.data()
+	return together >= segmentLength/4 && data == ""
+}
 
 // attempt is a letter in a transfer, and how it fared.
 type attempt struct {
@@ -101,8 +106,7 @@ func (t *transfer) run(after *afterUnlock) {
 	stored := anyStored(t.targets)
 	for i := range t.attempts {
 		a := &t.attempts[i]
-		// In a flood the one copy takes over the cell. A rare letter would keep a whole slab alive.
-		if data, _ := a.data(); stored || len(t.targets) > 1 || len(t.attempts) < leastFlood || data != "" {
+		if stored || len(t.targets) > 1 || !a.mayHandOverCell(len(t.attempts)) {
 			a.unbox()
 		}
 		a.copies.rank, a.copies.body, a.copies.env = a.rank.asPublished(), a.body, a.env
@@ -185,9 +189,7 @@ func (t *transfer) finish(a *attempt) {
 	servedAny := a.placed > 0 || a.parking != nil && len(a.parking.served) > 0
 	switch {
 	case servedAny && a.full == nil && a.tooSmall == nil && a.obstacle == nil:
-		if _, handedOver := a.body.(anyCell); handedOver {
-			a.body = nil
-		}
+		a.handOverCell()
 		d.leave(&a.entry, &q.counts.deadLettered)
 	case t.rules.DropUnplaced && !closed && !a.hasCrashed(), a.cycles > 0 && a.cycles == len(t.targets), q.isDeleted():
 		d.leave(&a.entry, &q.counts.dropped)

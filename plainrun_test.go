@@ -1,0 +1,268 @@
+package warren_test
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+	"weak"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warren/warren"
+)
+
+// A backlog of streamLength is held in runs, and a worker is looking ahead at midStream.
+const streamLength, midStream = 1000, 600
+
+// stream is a queue "q" with a backlog of numbers, whose handler stops at midStream.
+type stream struct {
+	*rig
+	consumer *warren.Consumer
+	handled  []string
+	goOn     chan func() error
+}
+
+func inMidStream(t *testing.T, q warren.Queue, test func(*stream)) {
+	inMemory(t, func(r *rig) {
+		q.Name = "q"
+		r.withDLQ(q)
+		for _, body := range numbered(streamLength) {
+			r.send("q", body, warren.ID(body))
+		}
+		s := &stream{rig: r, goOn: make(chan func() error)}
+		var err error
+		s.consumer, err = warren.Consume(r.ctx, r, "q", func(_ context.Context, m warren.Message[string]) error {
+			assert.Equal(r, m.Body, m.ID())
+			if s.handled = append(s.handled, m.Body); m.Body == strconv.Itoa(midStream) && m.Attempt() == 1 {
+				return (<-s.goOn)()
+			}
+			return nil
+		}, warren.Retry(time.Second))
+		r.ok(err)
+		synctest.Wait()
+		test(s)
+	})
+}
+
+// finish has the handler that waits end by outcome, and returns what is handled next.
+func (s *stream) finish(outcome func() error) []string {
+	s.goOn <- outcome
+	s.pass(time.Second)
+	require.Equal(s, numbered(midStream+1), s.handled[:midStream+1])
+	return s.handled[midStream+1:]
+}
+
+func succeed() error { return nil }
+
+func restOfStream() []string { return numbered(streamLength)[midStream+1:] }
+
+func TestStreamShowsJustWhatHasStarted(t *testing.T) {
+	inMidStream(t, warren.Queue{}, func(s *stream) {
+		want := warren.QueueStats{Ready: len(restOfStream()), InFlight: 1, Consumers: 1, Enqueued: streamLength, Acked: midStream}
+		assert.Equal(s, want, s.stats("q"))
+		s.holds("q", restOfStream()...)
+		assert.Equal(s, restOfStream(), s.finish(succeed))
+	})
+}
+
+func TestChangeInMidStreamHoldsFromTheNextMessage(t *testing.T) {
+	next := strconv.Itoa(midStream + 1)
+	for name, tc := range map[string]struct {
+		queue  warren.Queue
+		change func(*stream)
+		want   []string
+	}{
+		"Cancel": {change: func(s *stream) { assert.True(s, s.cancel("q", next)) }, want: restOfStream()[1:]},
+		"Cancel of one that is handled": {want: restOfStream(), change: func(s *stream) {
+			assert.False(s, s.cancel("q", strconv.Itoa(midStream-1)))
+			assert.False(s, s.cancel("q", strconv.Itoa(midStream)))
+			s.fails(s.try("q", "again", warren.ID(strconv.Itoa(midStream)), warren.KeepFirst()), warren.ErrDuplicate)
+		}},
+		"Get":   {change: func(s *stream) { s.ok(s.get("q", next).Ack()) }, want: restOfStream()[1:]},
+		"Purge": {change: func(s *stream) { assert.Equal(s, len(restOfStream()), s.purge("q")) }},
+		"Pause": {change: func(s *stream) { s.ok(s.Pause(s.ctx, "q")) }},
+		"Stop":  {change: func(s *stream) { s.background(func() error { return s.consumer.Stop(s.ctx) }) }},
+		"Close": {change: func(s *stream) { s.ok(s.Close()) }},
+		"a higher priority": {
+			queue:  warren.Queue{MaxPriority: 1},
+			change: func(s *stream) { s.send("q", "urgent", warren.ID("urgent"), warren.Priority(1)) },
+			want:   append([]string{"urgent"}, restOfStream()...),
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inMidStream(t, tc.queue, func(s *stream) {
+				tc.change(s)
+				assert.True(s, slices.Equal(tc.want, s.finish(succeed)), "%v", s.handled[midStream:])
+			})
+		})
+	}
+}
+
+func TestFailureInMidStreamIsThatOfItsOwnMessage(t *testing.T) {
+	for name, fail := range map[string]func() error{
+		"error":  func() error { return errBoom },
+		"panic":  func() error { panic(errBoom) },
+		"Goexit": func() error { runtime.Goexit(); return nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inMidStream(t, warren.Queue{}, func(s *stream) {
+				assert.Equal(s, append(restOfStream(), strconv.Itoa(midStream)), s.finish(fail))
+				assert.Equal(s, 1, s.logged("id="+strconv.Itoa(midStream)))
+			})
+		})
+	}
+}
+
+func TestMessagesExpireInMidStream(t *testing.T) {
+	for _, likeRabbitMQ := range []bool{false, true} {
+		// The queue's alarm, which rounds up to a millisecond, has yet to ring.
+		const ttl = 100 * time.Microsecond
+		inMidStream(t, warren.Queue{MessageTTL: ttl, LikeRabbitMQ: likeRabbitMQ}, func(s *stream) {
+			s.pass(ttl)
+			assert.Empty(s, s.finish(succeed))
+			s.yields("dlq", restOfStream()...)
+		})
+	}
+}
+
+func TestHeadAfterAStreamExpiresWhileItsLastMessageIsHandled(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.withDLQ(warren.Queue{Name: "q", LikeRabbitMQ: true})
+		r.sendAll("q", numbered(streamLength)...)
+		r.send("q", "brief", warren.TTL(time.Second))
+		r.consume("dlq", nil)
+		_, err := warren.Consume(r.ctx, r, "q", func(_ context.Context, m warren.Message[string]) error {
+			if m.Body == strconv.Itoa(streamLength-1) {
+				time.Sleep(time.Hour)
+			}
+			return nil
+		})
+		r.ok(err)
+		r.pass(time.Minute)
+		r.saw("brief@1s")
+	})
+}
+
+func TestOldestMovesOnWithinASlowStream(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.sendAll("q", numbered(streamLength)...)
+		r.pass(time.Minute)
+		r.send("q", "late")
+		for _, body := range numbered(streamLength) {
+			r.ok(r.get("q", body).Ack())
+		}
+		assert.WithinDuration(r, time.Now(), r.Stats().Queues["q"].Oldest, 0)
+	})
+}
+
+func TestStreamGivesBackAllThatItWeighed(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		var accepted []int
+		for range 3 {
+			n := 0
+			for r.try("q", strings.Repeat("x", 300), warren.Header("n", n)) == nil {
+				n++
+			}
+			accepted = append(accepted, n)
+			c, err := warren.Consume(r.ctx, r, "q", returning(nil))
+			r.ok(err)
+			r.ok(r.Idle(r.ctx))
+			r.ok(c.Stop(r.ctx))
+		}
+		assert.InDelta(r, (8<<20)/(300+2*96), accepted[0], 10)
+		assert.InDelta(r, accepted[0], accepted[2], 10)
+	}, warren.WithLimits(warren.Limits{MemoryBytes: 8 << 20}))
+}
+
+func TestStreamKeepsNoBodyOnceItIsHandled(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		var bodies []weak.Pointer[[64]byte]
+		for range streamLength {
+			body := new([64]byte)
+			bodies = append(bodies, weak.Make(body))
+			r.ok(warren.Publish(r.ctx, r, "", "q", body))
+		}
+		_, err := warren.Consume(r.ctx, r, "q", func(context.Context, warren.Message[*[64]byte]) error { return nil })
+		r.ok(err)
+		r.ok(r.Idle(r.ctx))
+		runtime.GC()
+		assert.Equal(r, -1, slices.IndexFunc(bodies, func(body weak.Pointer[[64]byte]) bool { return body.Value() != nil }))
+	})
+}
+
+func TestBatchesFromAStreamKeepItsOrderAndLeaveOutWhatHasExpired(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		const ttl = 100 * time.Microsecond
+		r.declare(warren.Queue{Name: "q"})
+		var want, got []string
+		for i, body := range numbered(streamLength) {
+			if i == midStream {
+				r.send("q", body, warren.TTL(ttl))
+			} else {
+				r.send("q", body, warren.TTL(time.Hour))
+				want = append(want, body)
+			}
+		}
+		r.pass(ttl)
+		_, err := warren.ConsumeBatch(r.ctx, r, "q", 37, 0, func(_ context.Context, batch []warren.Message[string]) error {
+			assert.Len(r, batch, 37)
+			for _, m := range batch {
+				got = append(got, m.Body)
+			}
+			return nil
+		})
+		r.ok(err)
+		r.ok(r.Idle(r.ctx))
+		assert.Equal(r, want, got)
+	})
+}
+
+// Each look at the queue ends a lookahead at some other point of a worker's step.
+func TestStreamIsHandledOnceAndInOrderWhileOthersLook(t *testing.T) {
+	for _, workers := range []int{1, 3} {
+		const n = 100_000
+		ctx, b := t.Context(), warren.New()
+		defer b.Close()
+		require.NoError(t, b.Declare(ctx, warren.Queue{Name: "q"}))
+		times := make([]atomic.Int32, n)
+		var started atomic.Uint64
+		_, err := warren.Consume(ctx, b, "q", func(_ context.Context, m warren.Message[uint64]) error {
+			if next := started.Add(1) - 1; workers == 1 && m.Body != next {
+				t.Errorf("got %d, want %d", m.Body, next)
+			}
+			times[m.Body].Add(1)
+			return nil
+		}, warren.Concurrency(workers))
+		require.NoError(t, err)
+
+		var publishing sync.WaitGroup
+		publishing.Go(func() {
+			for i := range uint64(n) {
+				assert.NoError(t, warren.Publish(ctx, b, "", "q", i))
+			}
+		})
+		for acked := uint64(0); acked < n && !t.Failed(); runtime.Gosched() {
+			before, stats := started.Load(), b.Stats()
+			s := stats.Queues["q"]
+			assertBalanced(t, stats)
+			require.GreaterOrEqual(t, s.Acked+uint64(s.InFlight), before)
+			require.LessOrEqual(t, s.Acked, started.Load())
+			acked = s.Acked
+		}
+		publishing.Wait()
+		for i := range times {
+			require.EqualValues(t, 1, times[i].Load(), "message %d", i)
+		}
+	}
+}
