@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/bridge"
 )
 
 // A backlog of streamLength is held in runs, and a worker is looking ahead at midStream.
@@ -207,7 +208,7 @@ func TestBatchesFromAStreamKeepItsOrderAndLeaveOutWhatHasExpired(t *testing.T) {
 		r.declare(warren.Queue{Name: "q"})
 		var want, got []string
 		for i, body := range numbered(streamLength) {
-			if i == midStream {
+			if i == 0 || i == midStream { // the first sets the alarm, so that the other may use the inbox
 				r.send("q", body, warren.TTL(ttl))
 			} else {
 				r.send("q", body, warren.TTL(time.Hour))
@@ -215,8 +216,8 @@ func TestBatchesFromAStreamKeepItsOrderAndLeaveOutWhatHasExpired(t *testing.T) {
 			}
 		}
 		r.pass(ttl)
-		_, err := warren.ConsumeBatch(r.ctx, r, "q", 37, 0, func(_ context.Context, batch []warren.Message[string]) error {
-			assert.Len(r, batch, 37)
+		_, err := warren.ConsumeBatch(r.ctx, r, "q", len(want)/2, 0, func(_ context.Context, batch []warren.Message[string]) error {
+			assert.Len(r, batch, len(want)/2)
 			for _, m := range batch {
 				got = append(got, m.Body)
 			}
@@ -265,4 +266,134 @@ func TestStreamIsHandledOnceAndInOrderWhileOthersLook(t *testing.T) {
 			require.EqualValues(t, 1, times[i].Load(), "message %d", i)
 		}
 	}
+}
+
+func TestMessageInMidStreamIsListedSinceItsOwnStart(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.sendAll("q", numbered(streamLength)...)
+		r.consume("q", taking(100*time.Millisecond))
+		r.pass(midStream*100*time.Millisecond + time.Millisecond)
+		inFlight := r.listAll("q", bridge.InFlight)
+		require.Len(r, inFlight, 1)
+		assert.WithinDuration(r, time.Now(), time.Unix(0, inFlight[0].Position.Time), time.Second)
+	})
+}
+
+func TestStreamKeepsEachMessagesOwnTTL(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.withDLQ(warren.Queue{Name: "q"})
+		r.send("q", "first", warren.TTL(time.Second)) // sets the alarm, so that the rest may use the inbox
+		all := numbered(streamLength)
+		r.sendAll("q", all[:midStream]...)
+		for _, body := range all[midStream:] {
+			r.send("q", body, warren.TTL(time.Minute))
+		}
+		r.pass(time.Hour)
+		r.yields("q", all[:midStream]...)
+		r.yields("dlq", append([]string{"first"}, all[midStream:]...)...)
+	})
+}
+
+func TestStreamFollowsItsQueuesOrderAndIndex(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "stack", NewestFirst: true}, warren.Queue{Name: "q"})
+		assert.False(r, r.cancel("q", "0")) // which builds the index
+		all := numbered(streamLength)
+		for _, body := range all {
+			r.send("stack", body)
+			r.send("q", body, warren.ID(body))
+		}
+		assert.True(r, r.cancel("q", all[midStream]))
+		slices.Reverse(all)
+		r.yields("stack", all...)
+	})
+}
+
+func TestBatchesFromAStreamKeepToTheRate(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.sendAll("q", numbered(streamLength)...)
+		_, err := warren.ConsumeBatch(r.ctx, r, "q", 50, 0, func(context.Context, []warren.Message[string]) error { return nil }, warren.Rate(10, time.Second))
+		r.ok(err)
+		r.pass(time.Minute)
+		assert.InDelta(r, 600, r.stats("q").Acked, 10)
+	})
+}
+
+func TestStreamThatExpiresKeepsItsBodiesAndOrder(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.withDLQ(warren.Queue{Name: "q", MessageTTL: time.Second})
+		var got []int
+		_, err := warren.Consume(r.ctx, r, "dlq", func(_ context.Context, m warren.Message[int]) error {
+			assert.Equal(r, []string{"q expired 1"}, history(m.Deaths()))
+			got = append(got, m.Body)
+			return nil
+		})
+		r.ok(err)
+		want := make([]int, streamLength)
+		for i := range want {
+			want[i] = i
+			r.ok(warren.Publish(r.ctx, r, "", "q", i))
+		}
+		r.pass(time.Second)
+		assert.Equal(r, want, got)
+	})
+}
+
+func TestExpiredMessageDoesNotOvertakeAnEarlierDeath(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.withDLQ(warren.Queue{Name: "q"})
+		r.send("q", "with a history", warren.TTL(time.Second))
+		r.ok(r.get("q", "with a history").Requeue())
+		r.sendAll("q", numbered(streamLength)...)
+		r.send("q", "last", warren.TTL(time.Second))
+		r.pass(time.Second)
+		r.yields("dlq", "with a history", "last")
+	})
+}
+
+func TestExpiryCycleIsDroppedByRabbitMQsRules(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "a", LikeRabbitMQ: true, DeadLetter: warren.Route{Key: "b"}},
+			warren.Queue{Name: "b", LikeRabbitMQ: true, MessageTTL: time.Second, DeadLetter: warren.Route{Key: "a"}})
+		r.send("a", "round", warren.TTL(time.Second))
+		r.pass(time.Minute)
+		r.holds("a")
+		assert.EqualValues(r, 1, r.stats("b").Dropped)
+	})
+}
+
+// stall gives queue a worker that takes one message, and no more.
+func (r *rig) stall(queue string) {
+	_, err := warren.Consume(r.ctx, r, queue, untilCancelled)
+	r.ok(err)
+	r.send(queue, "taken")
+	synctest.Wait()
+}
+
+func TestLongInboxKeepsToMaxLength(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		const most = 100_000
+		r.declare(warren.Queue{Name: "q", MaxLength: most})
+		r.stall("q")
+		n := 0
+		for r.try("q", "") == nil {
+			n++
+		}
+		assert.Equal(r, most, n)
+	})
+}
+
+func TestLongInboxKeepsToMemoryBytes(t *testing.T) {
+	const limit, size = 8 << 20, 16 << 10
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		r.stall("q")
+		n := 0
+		for r.try("q", strings.Repeat("x", size)) == nil {
+			n++
+		}
+		assert.InDelta(r, limit/size, n, 5)
+	}, warren.WithLimits(warren.Limits{MemoryBytes: limit}))
 }

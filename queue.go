@@ -72,7 +72,7 @@ func (q Queue) addTo(t *spec.Topology, nameOnly bool) error {
 // the entries of its place, and all of them are guarded by mu.
 //
 // Locks are taken in this order: the broker's topology, the journal's Atomically,
-// queue.mu, inbox.mu, and then leaves. Nobody holds two queues at once. What needs
+// queue.mu, any one inbox.mu, and then leaves. Nobody holds two queues at once. What needs
 // another queue, the topology or the user's code is left in after, for the unlock.
 type queue struct {
 	inbox inbox // first, and padded: publishers and consumers should not share a cache line
