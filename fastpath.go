@@ -24,9 +24,12 @@ type inbox struct {
 	// Every publish writes these.
 	mu     sync.Mutex
 	length int
-	bytes  int      // of the bodies
-	block  anyBlock // of cells for the first type that was published
-	used   int      // of the block
+	// Weight that the broker has yet to hear of, and that it has. Large bodies may be
+	// shared, so only the queue can weigh them.
+	weight, reported int
+	hasLargeBody     bool
+	block            anyBlock // of cells for the first type that was published
+	used             int      // of the block
 	// Publishes to an exchange are counted here, under a lock that is held anyway.
 	source    *exchange
 	published uint64
@@ -92,7 +95,7 @@ func offer[T any](q *queue, body T, size int, e *entry, from *exchange) bool {
 		cells[in.used].value = body
 		in.used++
 	}
-	isPlain := e.rank == 0 && due < 0 && e.env.Group == ""
+	isPlain := e.rank == 0 && due < 0 && e.env.Group == "" && size < largeBody
 	if !inBlock || !isPlain || len(cells) < shortestRun || !in.extendRun(e.env, due, expires, size, len(cells)) {
 		added := in.addEntry()
 		added.rank, added.due, added.env, added.expires = e.rank, due, e.env, expires
@@ -105,10 +108,11 @@ func offer[T any](q *queue, body T, size int, e *entry, from *exchange) bool {
 			added.body = &cell[T]{body}
 		}
 	}
-	in.length, in.bytes = in.length+1, in.bytes+size
-	if in.length == segmentLength/2 {
+	in.weigh(e.env, size)
+	switch in.length++; in.length {
+	case segmentLength / 2:
 		in.halfFull.Store(true)
-	} else if in.length == 2*segmentLength {
+	case 2 * segmentLength:
 		in.overflowed.Store(true)
 	}
 	if urgency := int32(e.rank.priority()) + 1; urgency > in.urgency.Load() {
@@ -140,10 +144,20 @@ func offerEntry(q *queue, e *entry) bool {
 
 // isFull sends a publisher the long way, on which it takes the inbox in for the workers.
 func (in *inbox) isFull() bool {
-	return in.length >= segmentLength && (in.length >= in.most || in.bytes >= inboxBytes)
+	return in.length >= segmentLength && (in.length >= in.most || in.hasLargeBody)
 }
 
-// extendRun reports whether the block's last cell could join a run.
+func (in *inbox) weigh(env *message.Envelope, size int) {
+	if size >= largeBody {
+		in.hasLargeBody, size = true, 0
+	}
+	if in.weight += entryWeight + size + env.Weight(); in.weight >= segmentLength*entryWeight {
+		in.q.broker.memory.add(int64(in.weight))
+		in.weight, in.reported = 0, in.reported+in.weight
+	}
+}
+
+// extendRun adds the block's last cell to a run, if it can.
 func (in *inbox) extendRun(env *message.Envelope, due, expires int64, size, blockLength int) bool {
 	r, entries := &in.last.run, len(in.last.entries)
 	switch {
@@ -189,8 +203,8 @@ func offerToRest[T any](ctx context.Context, b *Broker, queues []*queue, body T,
 	return err
 }
 
-// offerTo is offer for a message that hooks, or an exchange that reads it, sent the long way.
-func (a *arrival) offerTo(q *queue) bool {
+// offerArrival is offer for a message that hooks, or an exchange that reads it, sent the long way.
+func offerArrival(q *queue, a *arrival) bool {
 	needsDecision := a.call != nil || a.run != nil || a.replace || a.keepFirst || a.expires == nowOrNever
 	return !needsDecision && offerEntry(q, &a.entry)
 }
@@ -289,7 +303,11 @@ func (in *inbox) takeBatch(seal bool) {
 	}
 	in.mu.Lock()
 	earlier, last, length := in.earlier, in.last, in.length
-	in.earlier, in.last, in.length, in.bytes = in.taken, parcel{entries: room}, 0, 0
+	in.earlier, in.last, in.length = in.taken, parcel{entries: room}, 0
+	if in.reported > 0 {
+		q.memory.reported.Add(int64(in.reported))
+	}
+	in.weight, in.reported, in.hasLargeBody = 0, 0, false
 	in.streams = length >= shortestRun
 	in.urgency.Store(0)
 	if length >= segmentLength/2 {
@@ -476,7 +494,7 @@ func (w *worker) mayPassLease() bool {
 }
 
 // passLease moves w's lease on by n entries, of which all but the last are in a run.
-// It is all that finish, claim and unlock would do for each.
+// It is all that finish, claim and unlock would do for each, and passes on no group.
 func (w *worker) passLease(n int, second int64) {
 	const reweighEvery = 1024
 	q, l := w.pool.queue, &w.own
@@ -550,7 +568,7 @@ func (w *worker) lookAhead(r *handler.Runner) {
 	takesTurns := q.lastToAdvance != w // with another worker, who would end it
 	q.lastToAdvance = w
 	run, from := q.ready.frontRun()
-	if run == nil || takesTurns || q.broker.memory.tight.Load() {
+	if run == nil || takesTurns || w.own.env.Group != "" || q.broker.memory.tight.Load() {
 		return
 	}
 	a.runner, a.firstCall, a.run, a.from, a.next, a.second = r, r.CallNumber()+1, run, from, from, w.own.since

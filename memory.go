@@ -19,9 +19,12 @@ const (
 	ticketWeight = 160
 	rowWeight    = 24
 
-	// A queue weighs its inbox only when it takes it in, so heavier bodies go the long way.
+	// A large body counts once however many entries hold it. For a smaller one that
+	// would cost more than it corrects.
+	largeBody = 256
+
+	// A queue weighs large bodies only when it takes its inbox in, so heavier ones go the long way.
 	inboxBodyWeight = 16 << 10
-	inboxBytes      = 128 << 10 // of bodies, past which it holds no more than a segment
 	inboxWeight     = segmentLength * (entryWeight + inboxBodyWeight)
 )
 
@@ -161,10 +164,9 @@ func (m *queueMemory) release(e *entry) {
 }
 
 func (m *queueMemory) count(e *entry, sign int) {
-	const smallestShared = 256 // below this, counting holders costs more than it corrects
 	data, isText := e.data()
 	m.bodies += int64(sign * (len(data) + e.env.Weight()))
-	if len(data) >= smallestShared && (isText || e.rank&sharedBytes != 0) {
+	if len(data) >= largeBody && (isText || e.rank&sharedBytes != 0) {
 		m.q.broker.memory.share(bodyID{unsafe.StringData(data), len(data)}, sign)
 	}
 }

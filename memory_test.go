@@ -164,3 +164,18 @@ func TestMemoryTellsApartBodiesThatStartAtOneAddress(t *testing.T) {
 		}, limitedTo(200_000))
 	}
 }
+
+func TestMemoryWeighsAStringInsideAnInterface(t *testing.T) {
+	const limit, size = 8 << 20, 10 << 10
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		for range 2 {
+			n := 0
+			for n < 2*limit/size && warren.Publish[any](r.ctx, r, "", "q", strings.Repeat("x", size)) == nil {
+				n++
+			}
+			assert.InEpsilon(r, limit, n*size, 0.02)
+			assert.Len(r, r.drain("q"), n)
+		}
+	}, warren.WithLimits(warren.Limits{MemoryBytes: limit}))
+}

@@ -8,7 +8,7 @@ import (
 )
 
 // plainRun stands for entries that differ in little but their bodies: messages of
-// one type that came in one second, with no priority, delay or group. Their bodies
+// one type that came in one second, with no priority, delay, group or large body. Their bodies
 // are neighbours in a block of cells, so a backlog of them costs little more than
 // the bodies, and gives the collector nothing more to follow.
 type plainRun struct {

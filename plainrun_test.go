@@ -171,7 +171,7 @@ func TestStreamGivesBackAllThatItWeighed(t *testing.T) {
 		var accepted []int
 		for range 3 {
 			n := 0
-			for r.try("q", strings.Repeat("x", 300), warren.Header("n", n)) == nil {
+			for r.try("q", strings.Repeat("x", 200), warren.Header("n", n)) == nil {
 				n++
 			}
 			accepted = append(accepted, n)
@@ -180,7 +180,7 @@ func TestStreamGivesBackAllThatItWeighed(t *testing.T) {
 			r.ok(r.Idle(r.ctx))
 			r.ok(c.Stop(r.ctx))
 		}
-		assert.InDelta(r, (8<<20)/(300+2*96), accepted[0], 10)
+		assert.InDelta(r, (8<<20)/(200+2*96), accepted[0], 10)
 		assert.InDelta(r, accepted[0], accepted[2], 10)
 	}, warren.WithLimits(warren.Limits{MemoryBytes: 8 << 20}))
 }
@@ -272,8 +272,8 @@ func TestMessageInMidStreamIsListedSinceItsOwnStart(t *testing.T) {
 	inMemory(t, func(r *rig) {
 		r.declare(warren.Queue{Name: "q"})
 		r.sendAll("q", numbered(streamLength)...)
-		r.consume("q", taking(100*time.Millisecond))
-		r.pass(midStream*100*time.Millisecond + time.Millisecond)
+		r.consume("q", taking(73*time.Millisecond)) // which starts none just as a second does
+		r.pass(midStream*73*time.Millisecond + time.Millisecond)
 		inFlight := r.listAll("q", bridge.InFlight)
 		require.Len(r, inFlight, 1)
 		assert.WithinDuration(r, time.Now(), time.Unix(0, inFlight[0].Position.Time), time.Second)
@@ -385,15 +385,74 @@ func TestLongInboxKeepsToMaxLength(t *testing.T) {
 	})
 }
 
-func TestLongInboxKeepsToMemoryBytes(t *testing.T) {
-	const limit, size = 8 << 20, 16 << 10
+func TestLongInboxesKeepToMemoryBytes(t *testing.T) {
+	const limit = 8 << 20
+	for name, tc := range map[string]struct{ queues, size, headers int }{
+		"large bodies": {1, 16 << 10, 0},
+		"many headers": {1, 0, 50},
+		"many queues":  {100, 100, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inMemory(t, func(r *rig) {
+				queues := numbered(tc.queues)
+				for _, name := range queues {
+					r.declare(warren.Queue{Name: name})
+					r.stall(name)
+				}
+				var headers []warren.PublishOption
+				for _, name := range numbered(tc.headers) {
+					headers = append(headers, warren.Header(name, true))
+				}
+				n := 0
+				for r.try(queues[n%tc.queues], strings.Repeat("x", tc.size), headers...) == nil {
+					n++
+				}
+				assert.InEpsilon(r, limit, n*(96+tc.size+96*tc.headers), 0.02)
+			}, warren.WithLimits(warren.Limits{MemoryBytes: limit}))
+		})
+	}
+}
+
+func TestLargeBodiesThatAreHandledWeighNothingWhileALaterOneIs(t *testing.T) {
+	const limit, size = 16 << 20, 10 << 10
 	inMemory(t, func(r *rig) {
-		r.declare(warren.Queue{Name: "q"})
-		r.stall("q")
+		r.declare(warren.Queue{Name: "q"}, warren.Queue{Name: "other"})
+		for range streamLength {
+			r.send("q", strings.Repeat("x", size))
+		}
+		handled := 0
+		_, err := warren.Consume(r.ctx, r, "q", func(ctx context.Context, m warren.Message[string]) error {
+			if handled++; handled < streamLength-1 {
+				return nil
+			}
+			return untilCancelled(ctx, m)
+		})
+		r.ok(err)
+		synctest.Wait()
 		n := 0
-		for r.try("q", strings.Repeat("x", size)) == nil {
+		for r.try("other", strings.Repeat("x", size)) == nil {
 			n++
 		}
-		assert.InDelta(r, limit/size, n, 5)
+		assert.InEpsilon(r, limit, n*(96+size), 0.01)
 	}, warren.WithLimits(warren.Limits{MemoryBytes: limit}))
+}
+
+func TestGroupJustBeforeAStreamIsPassedOn(t *testing.T) {
+	inMemory(t, func(r *rig) {
+		r.declare(warren.Queue{Name: "q"})
+		for i := range streamLength {
+			if i%97 == 0 {
+				r.send("q", "", warren.Group(strconv.Itoa(i)))
+				r.stats("q") // which ends the inbox's entries, so that a run can follow
+			} else {
+				r.send("q", "")
+			}
+		}
+		r.consume("q", nil)
+		r.ok(r.Idle(r.ctx))
+		for i := 0; i < streamLength; i += 97 {
+			r.send("q", "", warren.Group(strconv.Itoa(i)))
+		}
+		assert.Zero(r, r.stats("q").Ready)
+	})
 }

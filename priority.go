@@ -469,8 +469,8 @@ func (b *backlog) oldest(yield func(e *entry, nth int) bool) {
 		}
 		nth := 0
 		b.segments.AscendGreaterOrEqual(b.firstSegment(uint8(at)), func(s *segment) bool {
-			for i := s.popped; i < len(s.entries); i, nth = i+1, nth+1 {
-				if int(s.level) != at || !yield(&s.entries[i], nth) {
+			for i := 0; i < s.len(); i, nth = i+1, nth+1 {
+				if int(s.level) != at || !yield(b.look(s, i), nth) {
 					return false
 				}
 			}

@@ -122,8 +122,8 @@ func publish[T any](ctx context.Context, c *busCore, r *route, to *Route, body T
 			e.rank |= sharedBytes
 		}
 		// In a block of cells, the few delays that are not cancelled would keep the others'
-		// room, and bytes inside an interface would not count toward MaxBytes.
-		if e.due != 0 && env.ID != "" || isBytes && reflect.TypeFor[T]() != reflect.TypeFor[[]byte]() {
+		// room, and bytes or a string inside an interface would not be weighed.
+		if e.due != 0 && env.ID != "" || (isBytes || size > 0) && reflect.TypeFor[T]().Kind() == reflect.Interface {
 			e.body = body
 		}
 		if e.expires != nowOrNever && offer(r.queues[0], body, size, &e, r.exchange) {

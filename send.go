@@ -57,7 +57,7 @@ func (b *Broker) send(ctx context.Context, p *message.Publishing, typed bool, re
 			return nil, r.exchange.unrouted(env.Key, p.Mandatory, &b.bus.log)
 		case len(r.queues) > 1:
 			copies.share()
-		case typed && !r.stored && copies.offerTo(r.queues[0]):
+		case typed && !r.stored && offerArrival(r.queues[0], &copies.arrival):
 			return nil, nil
 		}
 		if commit, reached, err := b.distribute(ctx, r.queues, &copies); reached {

@@ -37,9 +37,9 @@ func (p *pair) pushFront(gap uint64) {
 
 func (p *pair) pop() {
 	frontKey, front := p.list.Front()
-	require.Equal(p.t, item[int]{p.keys[0], -int(p.keys[0])}, item[int]{frontKey, *front})
+	require.Equal(p.t, item[int]{-int(p.keys[0]), p.keys[0]}, item[int]{*front, frontKey})
 	key, value := p.list.Pop()
-	require.Equal(p.t, item[int]{p.keys[0], -int(p.keys[0])}, item[int]{key, value})
+	require.Equal(p.t, item[int]{-int(p.keys[0]), p.keys[0]}, item[int]{value, key})
 	p.keys = p.keys[1:]
 }
 

@@ -12,7 +12,7 @@ import (
 
 // Runner is the goroutine of one worker.
 type Runner struct {
-	lease message.Lease // the one that it is handling
+	lease    message.Lease // the one that it is handling
 	consumer *Consumer
 	number   int
 	ended    chan struct{}
