@@ -338,8 +338,20 @@ func (o *publishOptions) seal(env *message.Envelope, exchange, key string) error
 	if err := o.check(key); err != nil {
 		return errs.Errorf("publishing to exchange %q with key %.64q: %w", exchange, key, err)
 	}
-	env.Exchange, env.Key, env.ID, env.Group = exchange, key, o.id, o.group
-	env.Headers, env.Details = o.headers, o.details
+	env.Exchange, env.Key = exchange, key
+	// While the collector runs, even storing nil costs time.
+	if o.id != "" {
+		env.ID = o.id
+	}
+	if o.group != "" {
+		env.Group = o.group
+	}
+	if o.headers != nil {
+		env.Headers = o.headers
+	}
+	if o.details != nil {
+		env.Details = o.details
+	}
 	return nil
 }
 

@@ -4,7 +4,6 @@ package topic
 
 import (
 	"slices"
-	"unique"
 
 	"github.com/warren/warren/internal/compact"
 )
@@ -48,7 +47,7 @@ func (t *Trie[V]) Add(pattern string, value V) {
 	for w := split(pattern); w.more; {
 		word := w.next()
 		if n.child(word) == nil {
-			n.setChild(unique.Make(word).Value(), new(node[V])) // patterns repeat words, and one copy stays in the cache
+			n.setChild(word, new(node[V]))
 		}
 		n = n.child(word)
 	}
