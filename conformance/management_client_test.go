@@ -93,6 +93,9 @@ type answer struct {
 	body   any
 }
 
+// apiClient has a transport of its own, since any httptest.Server that closes cuts the default one's connections.
+var apiClient = &http.Client{Timeout: hangLimit, Transport: &http.Transport{DisableKeepAlives: true}}
+
 // call takes a method and a path after /api/, such as "GET overview", and pairs of headers.
 func (m manager) call(request, body string, headers ...string) answer {
 	m.t.Helper()
@@ -106,7 +109,7 @@ func (m manager) call(request, body string, headers ...string) answer {
 	if m.user != "" {
 		r.SetBasicAuth(m.user, m.password)
 	}
-	response, err := (&http.Client{Timeout: hangLimit}).Do(r)
+	response, err := apiClient.Do(r)
 	require.NoError(m.t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

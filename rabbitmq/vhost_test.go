@@ -62,7 +62,8 @@ func (v *vhost) call(method, path string, body object) {
 	req, err := http.NewRequest(method, v.api+path, bytes.NewReader(encoded))
 	require.NoError(v.t, err)
 	req.Close = true
-	resp, err := http.DefaultClient.Do(req)
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}} // an httptest.Server that closes cuts the default one
+	resp, err := client.Do(req)
 	require.NoError(v.t, err)
 	defer resp.Body.Close()
 	answer, _ := io.ReadAll(resp.Body)

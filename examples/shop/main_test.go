@@ -83,7 +83,7 @@ func newRig(t *testing.T) *rig {
 		}
 		w.WriteHeader(r.status)
 	}))
-	t.Cleanup(customers.Close)
+	t.Cleanup(func() { _ = customers.Config.Close() }) // its own Close would cut other tests' connections
 	r.webhook = customers.URL
 	return r
 }
