@@ -8,9 +8,9 @@ import (
 )
 
 // plainRun stands for entries that differ in little but their bodies: messages of
-// one type that came in one second, with no priority, delay, group or large body. Their bodies
-// are neighbours in a block of cells, so a backlog of them costs little more than
-// the bodies, and gives the collector nothing more to follow.
+// one type that came in one second, with no priority, delay, group or large body.
+// Their bodies are neighbours in a block of cells, so a backlog of them costs little
+// more than the bodies, and gives the collector nothing more to follow.
 type plainRun struct {
 	block        anyBlock
 	from, length int
@@ -44,7 +44,7 @@ type anyBlock interface {
 func (b block[T]) at(i int) any       { return &b[i] }
 func (b block[T]) empty(from, to int) { clear(b[from:to]) }
 
-// extend adds the block's next cell, of which there are at most left more.
+// extend adds the block's next cell. left counts that one and those after it.
 func (r *plainRun) extend(env *message.Envelope, expires int64, left int) {
 	if env != r.env && r.envs == nil {
 		r.envs = make([]*message.Envelope, r.length, r.length+left)

@@ -91,7 +91,7 @@ type queue struct {
 	firstRank, lastRank rank
 
 	leases      leases      // lease.go
-	consumers   consumers   // dispatch.go
+	consumers   consumers   // dispatch.go and worker.go
 	groups      groups      // group.go
 	limits      limits      // overflow.go
 	ids         idIndex     // cancel.go

@@ -11,6 +11,7 @@ import (
 type Call struct{ index uint8 }
 
 // callBlock holds many calls, so that each costs a byte of garbage and not an allocation.
+// A call finds its block from its own address and its index, so it must never be copied.
 type callBlock struct {
 	runner *Runner
 	first  uint64 // the number of the first
