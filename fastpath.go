@@ -171,7 +171,7 @@ func (in *inbox) extendRun(env *message.Envelope, due, expires int64, size, bloc
 		*r = plainRun{block: in.block, from: in.used - 1, env: env, due: due}
 	}
 	r.extend(env, expires, blockLength-in.used+1)
-	r.hasWeight = r.hasWeight || size > 0 || env.Headers != nil || env.Details != nil
+	r.hasWeight = r.hasWeight || size > 0 || env.HasExtras()
 	return true
 }
 

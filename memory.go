@@ -177,7 +177,7 @@ func (c *content) hasWeight() bool {
 	case []byte, string, *cell[[]byte], *cell[string]:
 		return true
 	}
-	return c.env.Headers != nil || c.env.Details != nil
+	return c.env.HasExtras()
 }
 
 // data is a body that can be weighed. It is only for its length and address.

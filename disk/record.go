@@ -143,7 +143,7 @@ func readIdentity(encoded []byte) (id, group []byte, err error) {
 // labelOf codes the rest of an envelope. In the format, the headers are among the details.
 func (c *coder) labelOf(e *message.Envelope) {
 	c.texts(&e.Exchange, &e.Key)
-	present := e.Details != nil || e.Headers != nil
+	present := e.HasExtras()
 	if c.flags(&present); !present {
 		return
 	}

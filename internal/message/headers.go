@@ -76,12 +76,6 @@ func (h Headers) Lookup(name string) (any, bool) {
 	return nil, false
 }
 
-// Get returns the value with that name, or nil.
-func (h Headers) Get(name string) any {
-	value, _ := h.Lookup(name)
-	return value
-}
-
 // With returns a copy of h in which name has that value.
 func (h Headers) With(name string, value any) Headers {
 	h = h.Without(name)

@@ -67,8 +67,12 @@ func (e *Envelope) Header(name string) any {
 	if e == nil {
 		return nil
 	}
-	return e.Headers.Get(name)
+	value, _ := e.Headers.Lookup(name)
+	return value
 }
+
+// HasExtras reports whether e has headers or details, as most do not.
+func (e *Envelope) HasExtras() bool { return e.Headers != nil || e.Details != nil }
 
 // Weight is about the bytes that e's headers take. Dying does not change it.
 func (e *Envelope) Weight() int {
